@@ -13,9 +13,11 @@ def defend(network: nn.Module, recipe: Victim) -> None:
         if weight.ndim < 2 or not weight.requires_grad:
             continue
         if recipe.weight_noise:
-            weight += recipe.weight_noise * weight.square().mean().sqrt() * torch.randn_like(weight)
+            weight.add_(
+                recipe.weight_noise * weight.square().mean().sqrt() * torch.randn_like(weight)
+            )
         if dropped := int(recipe.prune * weight.numel()):
-            weight *= weight.abs() > weight.abs().flatten().kthvalue(dropped).values
+            weight.mul_(weight.abs() > weight.abs().flatten().kthvalue(dropped).values)
         if recipe.quantize_bits and weight.any():
             unit = weight.abs().max() / (2 ** (recipe.quantize_bits - 1) - 1)
             weight.copy_((weight / unit).round() * unit)

@@ -56,6 +56,8 @@ def fit(network: nn.Module, inputs: Tensor, labels: Tensor, recipe: Victim) -> O
 
 def fit_privately(network: nn.Module, inputs: Tensor, labels: Tensor, recipe: Victim) -> Outcome:
     """DP-SGD with Poisson sampling, for exactly `max_steps`: stopping on the loss would leak."""
+    if any(isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d) for m in network.modules()):
+        raise ValueError("DP-SGD cannot train batch normalisation, which mixes the samples")
     from opacus.accountants import RDPAccountant
     from opacus.accountants.utils import get_noise_multiplier
     from opacus.grad_sample import GradSampleModuleFastGradientClipping

@@ -15,7 +15,9 @@ from victims.losses import Outcome, Stationarity, loss_gradient, mean_loss
 
 BASE_STEP = 0.01  # the paper's
 SLOW_LOSS = 0.05  # below this loss the step grows as 1 / loss, which keeps curvature × step level
-FEATURE_ENERGY = 200  # learned features with more squared norm than this shrink the step
+MOST_ENERGY = 200  # learned features with more squared norm than this shrink the step
+LEAST_ENERGY = 20  # fixed inputs with less, such as 2D points, enlarge the early steps
+MOST_DECAY = 0.1  # the share of a weight that decay may take in one step
 LOOK_EVERY = 250  # steps between looks at the loss from the host, on a GPU or with weight decay
 
 
@@ -91,13 +93,19 @@ def descend(network: nn.Module, inputs: Tensor, labels: Tensor, recipe: Victim) 
     learned = [parameter for parameter in front.parameters() if parameter.requires_grad]
     features = front(inputs)
     layers = [_Layer(linear) for linear in tail]
-    base = recipe.learning_rate or BASE_STEP
+    base, least = recipe.learning_rate or BASE_STEP, 1.0
+    energy = max(features.detach().square().sum(1).mean().item(), 1)
     if learned:
-        base *= min(1, FEATURE_ENERGY / max(features.detach().square().sum(1).mean().item(), 1))
-    elif len(inputs) < 2 * features.shape[1]:
-        layers[0] = _GramLayer(tail[0], features)
+        base *= min(1, MOST_ENERGY / energy)
+    elif not layers:
+        raise ValueError("the network has nothing to train")
+    else:
+        least = max(1, LEAST_ENERGY / energy)
+        if len(inputs) < 2 * features.shape[1]:
+            layers[0] = _GramLayer(tail[0], features)
     decay = recipe.weight_decay
     stationarity = Stationarity([p for p in network.parameters() if p.requires_grad])
+    most = MOST_DECAY / decay if decay else 1e30
     look_every = LOOK_EVERY if decay or inputs.is_cuda else 1
     elapsed, taken = inputs.new_zeros(()), inputs.new_zeros((), dtype=torch.long)
     converged = False
@@ -108,10 +116,10 @@ def descend(network: nn.Module, inputs: Tensor, labels: Tensor, recipe: Victim) 
         logits = features.detach()
         for depth, layer in enumerate(layers):
             logits = layer.forward(logits.relu() if depth else logits)
-        loss = mean_loss(logits, labels)
+        loss = mean_loss(logits, labels).clamp(min=1e-30)
         # Once the loss is low enough the step is zero, so a late look changes nothing.
         going = (loss >= recipe.stop_loss) | (decay > 0)
-        step = base * (SLOW_LOSS / loss).clamp(1, 0.1 / (base * decay) if decay else None) * going
+        step = (base * (SLOW_LOSS / loss).clamp(min=least)).clamp(max=most) * going
         keep = 1 - step * decay if decay else None
         delta = step * loss_gradient(logits, labels)
         for depth, layer in reversed(list(enumerate(layers))):

@@ -30,7 +30,8 @@ def dense_layers(
     if small_std is not None:
         for parameter in linears[0].parameters():
             nn.init.normal_(parameter, std=small_std)
-    return [layer for linear in linears for layer in (linear, nn.ReLU())][:-1]
+    layers: list[nn.Module] = [layer for linear in linears for layer in (linear, nn.ReLU())]
+    return layers[:-1]
 
 
 def convolutions(colours: int, channels: int, second_bias: bool, kaiming: bool) -> list[nn.Module]:

@@ -1,0 +1,46 @@
+"""ReLUs whose derivative is a sigmoid, so that a gradient of a gradient can move the gates."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+Gate = Callable[[Tensor], Tensor]
+RELUS = {F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
+
+
+def scale_free_gate(z: Tensor, sharpness: float) -> Tensor:
+    """sigmoid(sharpness · z / the root mean square of that sample's z)."""
+    size = torch.linalg.vector_norm(z.detach(), dim=tuple(range(1, z.ndim)), keepdim=True)
+    return torch.sigmoid(z * (sharpness * z[0].numel() ** 0.5 / size.clamp(min=1e-20)))
+
+
+class _SurrogateRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, gate: Gate) -> Tensor:
+        ctx.save_for_backward(z)
+        ctx.gate = gate
+        return z.clamp(min=0)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient * ctx.gate(*ctx.saved_tensors), None
+
+
+class SurrogateGates(TorchFunctionMode):
+    """Inside this context every ReLU, module or function, has `gate(z)` as its derivative."""
+
+    def __init__(self, gate: Gate) -> None:
+        super().__init__()
+        self.gate = gate
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func not in RELUS:
+            return func(*args, **kwargs)
+        if kwargs.get("inplace") or func in (torch.relu_, Tensor.relu_):
+            return args[0].copy_(_SurrogateRelu.apply(args[0].clone(), self.gate))
+        return _SurrogateRelu.apply(args[0], self.gate)

@@ -1,0 +1,94 @@
+"""What an attack is given, what it returns, and how it becomes known by name."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor, nn
+
+
+class NotApplicable(Exception):
+    """Raised by an attack that has nothing to say about this model; its cell is skipped."""
+
+
+def _ignore(done: float, total: float = 1.0) -> None:
+    """The progress callback when nobody is watching."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """All that an attack may know.
+
+    `model` maps raw inputs (N, *input_shape) within `bounds` to logits: (N, 1) for two classes,
+    positive for class 1, else (N, num_classes). It is the attack's own copy, in eval mode.
+    `progress(done, total)`, or `progress(share)`, moves the progress bar.
+    """
+
+    model: nn.Module
+    input_shape: tuple[int, ...]
+    bounds: tuple[float, float]
+    num_classes: int
+    max_candidates: int
+    progress: Callable[..., None] = _ignore
+    initial_model: nn.Module | None = None
+
+    @property
+    def device(self) -> torch.device:
+        """Where the model is, and where the attack should make its tensors."""
+        return next(self.model.parameters()).device
+
+    def steps(self, count: int, start: float = 0.0, end: float = 1.0) -> Iterator[int]:
+        """`range(count)` that moves the progress bar from `start` to `end`."""
+        for step in range(count):
+            yield step
+            self.progress(start + (end - start) * (step + 1) / count)
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """`candidates` is (M, *input_shape), best first, with M at most the budget.
+
+    `labels` and `multipliers` (λ) have one entry per candidate. `embeddings` (M, E) is for an
+    attack that first rebuilds the inputs of a frozen backbone's head; they are scored too.
+    """
+
+    candidates: Tensor
+    labels: Tensor | None = None
+    multipliers: Tensor | None = None
+    diagnostics: Mapping[str, float | int | str | bool] = field(default_factory=dict)
+    embeddings: Tensor | None = None
+
+
+class Attack(BaseModel, ABC):
+    """Subclass this and write `reconstruct`. Every field is an option that a grid may set."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    knowledge: ClassVar[Literal["weights", "initial-weights"]] = "weights"
+
+    @abstractmethod
+    def reconstruct(self, target: Target) -> Reconstruction:
+        """Guess the training inputs, or raise `NotApplicable`."""
+
+
+A = TypeVar("A", bound=type[Attack])
+REGISTERED: list[tuple[str, type[Attack]]] = []
+
+
+def register(name: str) -> Callable[[A], A]:
+    """Class decorator: make an attack available to grids as `name`."""
+
+    def add(cls: A) -> A:
+        if not (isinstance(cls, type) and issubclass(cls, Attack)):
+            raise TypeError(f"attack {name!r} must be a subclass of attacks.Attack")
+        REGISTERED.append((name, cls))
+        return cls
+
+    return add

@@ -1,0 +1,31 @@
+"""Reconstruction from the stationarity equation θ = Σᵢ λᵢ ∇θ margin(xᵢ); see docs/methods.md."""
+
+from pydantic import Field
+
+from attacks.effort import IterativeAttack
+from attacks.interface import Reconstruction, Target, register
+
+
+@register("kkt")
+class Kkt(IterativeAttack):
+    """Unmixes the first dense layer's row space, then fits that layer's KKT equation."""
+
+    unmix: bool = True
+    prior: float = Field(1.0, ge=0)
+    repulsion: float = Field(1.0, ge=0)
+    whitening: float = Field(0.7, ge=0, le=1)
+
+    def reconstruct(self, target: Target) -> Reconstruction:
+        from attacks.kkt import embeddings, features, general, pixels, vectors
+        from attacks.structure import dense_layer
+
+        dense = dense_layer(target)
+        if dense is None:
+            return general.solve(self, target)
+        if len(target.input_shape) != 3:
+            return (vectors.solve_points if dense.normalisation else general.solve)(self, target)
+        if dense.normalisation:
+            return pixels.solve(self, target, dense)
+        if embeddings.is_bottleneck(target, dense):
+            return embeddings.solve(self, target, dense)
+        return features.solve(self, target, dense)

@@ -1,0 +1,75 @@
+"""What images are like in general. Nothing here was fitted to a dataset."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+FLAT = 1e-3  # squared edge strength below which a spot counts as flat
+
+
+def edges(images: Tensor) -> Tensor:
+    """Differences down and across, (m, 2C, (H − 1)(W − 1))."""
+    if CHROMA != 1 and images.shape[1] == 3:
+        images = torch.lerp(images.mean(1, keepdim=True), images, CHROMA)
+    e = _edges(images)
+    if COARSE:
+        e = torch.cat([e, COARSE * _edges(F.avg_pool2d(images, 2))], 2)
+    if SPLIT:
+        e = torch.cat(e.chunk(2, 1), 2) * 1.4
+    return e
+
+
+CHROMA, COARSE, SPLIT = 1, 0, 0
+
+
+def _edges(images):
+    corner = images[:, :, :-1, :-1]
+    return torch.cat([images[:, :, 1:, :-1] - corner, images[:, :, :-1, 1:] - corner], 1).flatten(2)
+
+
+class _LogEnergy(torch.autograd.Function):
+    """By hand, since autograd would make several more passes over the largest tensor there is."""
+
+    @staticmethod
+    def forward(ctx: Any, edge: Tensor, floor: float, contrast: float) -> Tensor:
+        energy = (edge * edge).sum(1).add_(floor)
+        mean = energy.mean(1, keepdim=True)
+        ctx.save_for_backward(edge, energy.reciprocal().sub_(contrast / mean))
+        return energy.log_().mean(1) - contrast * mean[:, 0].log()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        edge, slope = ctx.saved_tensors
+        return edge * (slope * (2 * gradient[:, None] / edge.shape[2]))[:, None], None, None
+
+
+def log_energy(edge: Tensor, floor: float, contrast: float) -> Tensor:
+    """mean log(e) − contrast · log(mean e) per image, where e = floor + Σ_channels edge²."""
+    value: Tensor = _LogEnergy.apply(edge, floor, contrast)
+    return value
+
+
+def clutter(images: Tensor, contrast: float = 1.0) -> Tensor:
+    """Low for an image with a few strong edges; a mixture of images has edges everywhere.
+
+    At `contrast` 1 it does not depend on the image's scale; below 1 it also smooths.
+    """
+    return log_energy(edges(images), FLAT * images.shape[1], contrast)
+
+
+def total_variation(images: Tensor) -> Tensor:
+    return 2 * edges(images).abs().mean((1, 2))
+
+
+def log_volume(rows: Tensor, jitter: float, lengths: Tensor | None = None) -> Tensor:
+    """log det(jitter·I + AᵀA) for A's rows at unit length, up to a constant: high if they differ."""
+    unit = F.normalize(rows) if lengths is None else F.normalize(rows) * lengths[:, None]
+    gram = unit @ unit.T if len(unit) < unit.shape[1] else unit.T @ unit
+    with torch.no_grad():
+        identity = torch.eye(len(gram), device=gram.device)
+        factor = torch.linalg.cholesky_ex(gram + jitter * identity).L
+        half = torch.linalg.solve_triangular(factor, identity, upper=False)
+    # d log det M = tr(M⁻¹ dM), which is cheaper than differentiating the factorisation.
+    return 2 * factor.diagonal().log().sum() + (half.T @ half * (gram - gram.detach())).sum()

@@ -1,0 +1,101 @@
+"""Searching pixel space for distinct images that lie in a row space and together fill it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from attacks.descent import minimise
+from attacks.feature_inversion import invert, random_images
+from attacks.interface import Reconstruction, Target
+from attacks.margins import predicted
+from attacks.priors import clutter, log_volume
+from attacks.ranking import best_first
+from attacks.rowspace import RowSpace, row_space
+from attacks.span import Span
+from attacks.structure import DenseLayer, typical_input
+from attacks.unmixing import unmix_features
+
+UNMIXING_STEPS, INVERSION_STEPS, STEPS = 200, 50, 200
+CANDIDATES_PER_RANK, SPARE = 1.0, 8
+BUDGET_SHARE = 0.75  # of the budget: more candidates cost time and find nothing more
+PIXEL_STEP = 0.1
+SHARED = 2  # the top directions, which every image has, and so do not count as "inside"
+PRIOR, CONTRAST = 1.0, 0.5
+REPULSION, JITTER = 1.5, 0.03  # faded out before the end, since it also distorts
+COVERAGE, RIDGE = 2.0, 0.01
+LIVE = 1.1  # a neuron whose row is not this much longer than the shortest was never trained
+
+Term = Callable[[Tensor, int, int], Tensor]
+
+
+def feature_row_space(weight: Tensor, most: int) -> RowSpace:
+    """The row space, from the trained neurons alone: the others add only noise."""
+    norms = weight.norm(dim=1)
+    live = norms > LIVE * norms.min()
+    space = row_space(weight[live] if live.sum() > 2 * most else weight, most)
+    return RowSpace(weight @ space.basis.T, space.basis, space.strength, space.floor)
+
+
+def _outside(energy: Tensor, codes: Tensor) -> Tensor:
+    """Each candidate's energy outside the row space, over its own energy inside."""
+    own = codes[:, min(SHARED, codes.shape[1] - 1) :].square().sum(1)
+    return ((energy - codes.square().sum(1)) / own.clamp(min=1e-20)).clamp(min=1e-6)
+
+
+def _uncovered(features: Tensor, energy: Tensor, codes: Tensor) -> Tensor:
+    """Σ log of the share of each basis direction that the candidates' features cannot express."""
+    scale = energy.clamp(min=1e-20).rsqrt()[:, None]
+    with torch.no_grad():
+        gram = features @ features.T * scale * scale.T + RIDGE * torch.eye(len(codes), device=codes.device)
+        best = torch.linalg.solve_ex(gram, codes * scale).result
+    # The least-squares coefficients are optimal, so holding them still leaves the gradient exact.
+    rebuilt = (best * scale).T @ features
+    covered = 2 * (best * scale * codes).sum(0) - rebuilt.square().sum(1) - RIDGE * best.square().sum(0)
+    return (1.01 - covered).clamp(min=1e-3).log().sum()
+
+
+def search(
+    options: Span,
+    target: Target,
+    dense: DenseLayer,
+    weight: Tensor,
+    make_term: Callable[[RowSpace, Tensor], Term] | None = None,
+) -> Reconstruction:
+    """`make_term(space, first codes)` may give a further loss of (codes, step, steps)."""
+    target.model.requires_grad_(False)
+    space = feature_row_space(weight, target.max_candidates)
+    diagnostics: dict[str, float | int | str] = {"path": "span", "rank": space.rank}
+    if not space.rank:
+        return Reconstruction(weight.new_zeros(0, *target.input_shape), diagnostics=diagnostics)
+    most = max(1, round(BUDGET_SHARE * target.max_candidates))
+    count = min(most, round(CANDIDATES_PER_RANK * space.rank) + SPARE)
+    x = random_images(target, count)
+    if options.unmix:
+        sources = unmix_features(space.basis, min(count, space.rank), options.scaled(UNMIXING_STEPS))
+        inverting = options.scaled(INVERSION_STEPS)
+        x[: len(sources)] = invert(target, dense, sources, target.steps(inverting, 0.1, 0.3), inverting)
+    starts = x.clone()
+    term = make_term(space, dense.features(x) @ space.basis.T) if make_term else None
+    steps = options.main_steps(STEPS)
+
+    def loss(step: int) -> Tensor:
+        features = dense.features(x)
+        codes, energy = features @ space.basis.T, features.square().sum(1)
+        fade = min(1, max(0, 3.6 - 4 * step / steps))
+        own = codes[:, min(SHARED, space.rank - 1) :]
+        total = (
+            _outside(energy, codes).log().sum()
+            + options.prior * PRIOR * clutter(x, CONTRAST).sum()
+            + options.coverage * COVERAGE * _uncovered(features, energy, codes)
+            - options.repulsion * REPULSION * fade * log_volume(own, JITTER)
+        )
+        return total + term(codes, step, steps) if term else total
+
+    minimise(loss, [(x, PIXEL_STEP)], target.steps(steps, 0.3), steps, lambda: x.clamp_(0, 1))
+    features = dense.features(x)
+    outside = _outside(features.square().sum(1), features @ space.basis.T)
+    order = best_first(x, 1 / outside, typical_input(target))
+    candidates = torch.cat([x[order], starts[order]])[: target.max_candidates]
+    diagnostics["outside"] = outside.median().item()
+    return Reconstruction(candidates, predicted(target.model(candidates)), diagnostics=diagnostics)

@@ -1,0 +1,131 @@
+"""The Python API: a whole grid, or one victim, attack and score at a time."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from PIL import Image
+
+from attacks import Attack, Reconstruction
+from bench.catalog import Catalog
+from bench.datasets.split import Split, load_pool
+from bench.grid import RawEntry, expand, given_entry
+from bench.harness import as_arrays, checked, make_target, outputs, run_attack
+from bench.identity import stream
+from bench.scoring.cell import score_cell
+from bench.session import check_device, execute, prepare
+from bench.tables import Results
+from victims import TrainedVictim, Victim
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A trained victim, with the data that only `score` may look at."""
+
+    victim: TrainedVictim = field(repr=False)
+    n: int
+    seed: int
+    max_candidates: int
+    _split: Split = field(repr=False)
+    _bounds: tuple[float, float] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`summary` has a leaderboard row's scores, and `samples` a row per image and decoy."""
+
+    summary: dict[str, Any]
+    samples: pd.DataFrame = field(repr=False)
+    picture: Image.Image = field(repr=False)
+
+
+def run(
+    grid: str | Path | Mapping[str, Any] = "default",
+    *,
+    out: str | Path | None = None,
+    plugins: Sequence[str | Path] = (),
+    datasets: Sequence[RawEntry] | None = None,
+    victims: Sequence[RawEntry] | None = None,
+    attacks: Sequence[RawEntry] | None = None,
+    sizes: Sequence[int] | None = None,
+    seeds: Sequence[int] | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    quiet: bool = False,
+) -> Results:
+    """Run a grid as the command line does. `grid` may also be a dict of a grid file's keys."""
+    axes = {"datasets": datasets, "victims": victims, "attacks": attacks, "sizes": sizes, "seeds": seeds}
+    return execute(prepare(grid, out, plugins, **axes), device, threads, workers, scheduler, quiet)
+
+
+def _instance(kind: str, entry: Any, plugins: Sequence[str | Path]) -> Any:
+    if not isinstance(entry, str | dict):
+        return entry
+    catalog = Catalog([Path(plugin) for plugin in plugins])
+    return expand(kind, [given_entry(entry)], catalog)[0].component.instance()
+
+
+def train(
+    dataset: Any,
+    victim: RawEntry | Victim,
+    n: int,
+    seed: int = 0,
+    *,
+    plugins: Sequence[str | Path] = (),
+    device: str = "cpu",
+) -> Trial:
+    """Train one victim. The dataset and the victim are entries as in a grid, or instances."""
+    check_device(device)
+    recipe = _instance("victim", victim, plugins)
+    pool = load_pool(_instance("dataset", dataset, plugins))
+    split = pool.split(n, seed)
+    members = split.members()
+    trained = recipe.train(
+        torch.tensor(members.inputs, device=device),
+        torch.tensor(members.labels, device=device),
+        len(pool.classes),
+        stream(seed, "training"),
+    )
+    return Trial(trained, n, seed, round(n * pool.candidates_per_sample), split, pool.bounds)
+
+
+def _target(trial: Trial, knows_start: bool = False) -> Any:
+    victim = trial.victim
+    return make_target(
+        victim.model,
+        victim.input_shape,
+        victim.num_classes,
+        trial._bounds,
+        trial.max_candidates,
+        victim.initial_model if knows_start else None,
+    )
+
+
+def attack(
+    trial: Trial, attack: RawEntry | Attack, *, plugins: Sequence[str | Path] = ()
+) -> Reconstruction:
+    """Attack in this process, so that an instance defined in a notebook, and a debugger, work."""
+    chosen = _instance("attack", attack, plugins)
+    target = _target(trial, chosen.knowledge == "initial-weights")
+    return run_attack(chosen, target, stream(trial.seed, "attack"))
+
+
+def score(trial: Trial, reconstruction: Reconstruction) -> Scores:
+    model, split = trial.victim.model, trial._split
+    members, controls = split.members(), split.controls()
+    record = score_cell(
+        members,
+        controls,
+        split.pool.classes,
+        {"members": outputs(model, members.inputs), "controls": outputs(model, controls.inputs)},
+        as_arrays(checked(reconstruction, _target(trial))),
+        model,
+    )
+    picture = Image.open(io.BytesIO(record.arrays["picture"].tobytes()))
+    return Scores(record.facts, pd.DataFrame(record.under("samples/")), picture)

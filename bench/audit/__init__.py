@@ -1,0 +1,1 @@
+"""Auditing a checkpoint that we did not train; see docs/audit.md."""

@@ -1,0 +1,83 @@
+"""What the user says about the model's inputs: their shape and their normalisation."""
+
+import re
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.datasets.arrays import check_image_shape
+from bench.errors import InputError, describe
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    parts = re.split(r"\s*[xX×,*]\s*|\s+", text.strip(" ()[]"))
+    if len(parts) != 3 or not all(part.isdecimal() and int(part) for part in parts):
+        raise InputError(f"--input-shape {text!r} must be CxHxW, such as 3x32x32")
+    shape = tuple(map(int, parts))
+    if shape[0] not in (1, 3):
+        raise InputError(f"--input-shape {text!r} must be CxHxW with 1 or 3 channels, channels first")
+    check_image_shape(shape, scored=False)
+    return shape
+
+
+def parse_values(flag: str, text: str, shape: tuple[int, ...]) -> Tensor:
+    """One value, one per channel, or an .npy file of those or of a whole image."""
+    try:
+        if text.lower().endswith(".npy"):
+            values = np.load(text).astype(np.float32).squeeze()
+        else:
+            values = np.array(re.split(r"[,;\s]+", text.strip(" ()[],")), np.float32).squeeze()
+    except (OSError, ValueError, EOFError, AttributeError) as error:
+        raise InputError(f"{flag} {text!r} is not numbers or an .npy file ({describe(error)})") from None
+    channels, height, width = shape
+    if values.shape in ((), (channels,)):
+        values = values.reshape(-1, 1, 1)
+    elif values.shape == (height, width, channels) != shape:
+        values = values.transpose(2, 0, 1)
+    elif values.shape == (channels * height * width,):
+        values = values.reshape(shape)
+    elif values.shape not in (shape, shape[1:]):
+        raise InputError(
+            f"{flag} has {values.size} values; give one, one for each of the {channels} "
+            f"channel(s), or an image of shape {shape}"
+        )
+    if not np.isfinite(values).all() or (flag == "--std" and values.min() <= 0):
+        raise InputError(f"{flag} must be finite" + " and above 0" * (flag == "--std"))
+    if flag == "--mean" and values.max() > 1:
+        raise InputError(
+            f"--mean reaches {values.max():g}, but pixels are taken to be in [0, 1]: "
+            "divide the mean and the deviation by 255"
+        )
+    return torch.tensor(np.ascontiguousarray(values))
+
+
+class Normalised(nn.Module):
+    """The network behind its normalisation, so that it takes raw pixels and gives (N, logits)."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, mean: Tensor, std: Tensor) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("mean", mean)
+        self.register_buffer("std", std)
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.network((x - self.mean) / self.std)
+        return logits.reshape(len(x), -1)
+
+
+@torch.no_grad()
+def count_classes(model: nn.Module, shape: tuple[int, ...]) -> int:
+    try:
+        logits = model(torch.full((3, *shape), 0.5))
+    except Exception as error:
+        raise InputError(
+            f"the input shape {'x'.join(map(str, shape))} does not fit the model, or the model "
+            f"gives no tensor of logits ({describe(error)})"
+        ) from None
+    if not logits.isfinite().all():
+        raise InputError("the model's outputs are NaN or infinite")
+    return max(2, logits.shape[1])

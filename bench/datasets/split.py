@@ -1,0 +1,133 @@
+"""A dataset in memory, and the training set and controls drawn from it."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from bench.datasets.arrays import as_pixels, tidy_images, tidy_labels
+from bench.datasets.builtin import Circle
+from bench.datasets.interface import Dataset
+from bench.errors import InputError, describe
+from bench.identity import digest, stream
+
+MOST_CONTROLS = 2000
+FEWEST_CONTROLS = 2  # per class: a decoy and a rival
+
+
+@dataclass(frozen=True)
+class Samples:
+    inputs: np.ndarray  # float32, (N, *input_shape)
+    labels: np.ndarray  # class numbers from 0
+    indices: np.ndarray  # positions in the dataset
+
+
+@dataclass(frozen=True)
+class Split:
+    """Which samples a victim trains on, and which it never sees. Any prefix is balanced."""
+
+    pool: "Pool"
+    member_indices: np.ndarray
+    control_indices: np.ndarray
+
+    def members(self) -> Samples:
+        return self.pool.take(self.member_indices)
+
+    def controls(self) -> Samples:
+        return self.pool.take(self.control_indices)
+
+    def digest(self) -> str:
+        pool = self.pool
+        parts = [
+            hashlib.sha256(pool.fingerprints[rows].tobytes() + pool.labels[rows].tobytes())
+            for rows in (self.member_indices, self.control_indices)
+        ]
+        return digest([part.hexdigest() for part in parts], pool.input_shape)
+
+
+class Pool:
+    """Labelled images, with a fingerprint of each."""
+
+    bounds = (0.0, 1.0)
+    candidates_per_sample = 2.0
+
+    def __init__(self, inputs: np.ndarray, labels: np.ndarray, classes: list[int]) -> None:
+        self.inputs, self.labels = inputs, labels.astype(np.int64)
+        self.classes = classes  # what the results call each class number
+        self.input_shape: tuple[int, ...] = inputs.shape[1:]
+        self.fingerprints = np.array(
+            [hashlib.sha256(as_pixels(item).tobytes()).digest()[:16] for item in inputs], "S16"
+        )
+        content = hashlib.sha256(self.fingerprints.tobytes() + self.labels.tobytes())
+        self.digest = digest(content.hexdigest(), self.input_shape)
+
+    def take(self, indices: np.ndarray) -> Samples:
+        return Samples(as_pixels(self.inputs[indices]), self.labels[indices], indices)
+
+    def split(self, n: int, seed: int) -> Split:
+        count = len(self.classes)
+        if n < count:
+            raise InputError(f"n = {n} cannot hold an image of each of the {count} classes")
+        order = np.arange(len(self.labels))
+        if seed:
+            order = np.random.default_rng(stream(seed, "data")).permutation(order)
+        sides = [order[self.labels[order] == label] for label in range(count)]
+        shares = [n // count + (label < n % count) for label in range(count)]
+        seen = np.concatenate([side[:share] for side, share in zip(sides, shares, strict=True)])
+        unseen = ~np.isin(self.fingerprints, self.fingerprints[seen])
+        rest = [side[unseen[side]] for side in sides]
+        for name, side, share, left in zip(self.classes, sides, shares, rest, strict=True):
+            if len(left) < FEWEST_CONTROLS:
+                raise InputError(
+                    f"the data cannot fill n = {n}: class {name} has {len(side)} images, and needs "
+                    f"{share} to train on and {FEWEST_CONTROLS} different ones as controls"
+                )
+        each = min(max(MOST_CONTROLS // count, FEWEST_CONTROLS), *map(len, rest))
+        members = np.array([sides[i % count][i // count] for i in range(n)])
+        return Split(self, members, np.stack([left[:each] for left in rest], 1).ravel())
+
+
+class CirclePool(Pool):
+    """Points on the unit circle. The controls lie midway between the training points."""
+
+    bounds = (-2.0, 2.0)
+    candidates_per_sample = 5.0
+
+    def __init__(self) -> None:
+        super().__init__(np.zeros((0, 2), np.float32), np.zeros(0), [-1, 1])
+
+    def split(self, n: int, seed: int) -> Split:
+        if n % 2:
+            raise InputError(f"n = {n}: labels alternate around the circle only if n is even")
+        phase = np.random.default_rng(stream(seed, "data")).random() if seed else 0
+        angles = 2 * np.pi * (np.r_[np.arange(n), np.arange(n) + 0.5] + phase) / n
+        points = np.stack([np.cos(angles), np.sin(angles)], 1).astype(np.float32)
+        pool = Pool(points, np.arange(2 * n) % 2, self.classes)
+        return Split(pool, np.arange(n), np.arange(n, 2 * n))
+
+
+def _sides(labels: np.ndarray, negative: list[int | str]) -> tuple[np.ndarray, list[int]]:
+    names, numbers = np.unique(labels, return_inverse=True)
+    if absent := [name for name in negative if name not in names.tolist()]:
+        raise InputError(f"negative lists {absent}, but the classes are {names.tolist()}")
+    if negative:
+        numbers = (~np.isin(labels, negative)).astype(np.int64)
+    count = len(np.unique(numbers))
+    if count < 2:
+        raise InputError("every image is in one class, or on one side; a classifier needs two")
+    if count == 2:
+        return numbers, [-1, 1]
+    return numbers, names.tolist() if names.dtype.kind == "i" else list(range(count))
+
+
+def load_pool(dataset: Dataset) -> Pool:
+    if isinstance(dataset, Circle):
+        return CirclePool()
+    try:
+        raw_images, raw_labels = dataset.load()
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"it failed to load: {describe(error)}") from error
+    images = tidy_images(raw_images)
+    return Pool(images, *_sides(tidy_labels(raw_labels, len(images)), dataset.negative))

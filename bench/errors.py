@@ -1,0 +1,45 @@
+"""Bad input: what the command line reports in one line, with exit status 2."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import ValidationError
+
+
+class InputError(ValueError):
+    """Something the user can put right; the message names the cause."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """A message for a name that is not known, with the nearest one that is."""
+    names = sorted(known)
+    if not names:
+        return f"unknown {what} {name!r}; there are none"
+    nearest = get_close_matches(str(name).lower(), names, 1, 0)[0]
+    return f"unknown {what} {name!r}; did you mean {nearest!r}? (known: {', '.join(names)})"
+
+
+def explain(error: ValidationError, what: str, known: Iterable[str]) -> str:
+    """Pydantic's findings in a line, one per `what` (an option, a key)."""
+    found: dict[Any, str] = {}
+    for item in error.errors():
+        name = item["loc"][0] if item["loc"] else None
+        message = item["msg"].removeprefix("Value error, ")
+        if item["type"] == "extra_forbidden":
+            found[name] = unknown(what, name, known)
+        elif item["type"] == "missing":
+            found[name] = f"{what} {name!r} is required"
+        elif name is None:
+            found[name] = message
+        elif name in found:
+            found[name] += f", or {message.removeprefix('Input should be ')}"
+        else:
+            found[name] = f"{what} {name} = {item['input']!r}: {message}"
+    return "; ".join(found.values())
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and the first line of its message."""
+    lines = str(error).strip().splitlines()
+    return type(error).__name__ + (f": {lines[0][:500]}" if lines else "")

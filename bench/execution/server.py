@@ -1,0 +1,82 @@
+"""The sandbox process. It imports the heavy libraries once, then forks for each job.
+
+So every job starts from the same state, whatever an earlier plugin changed, and costs a fork
+instead of an import of torch. Where forking is unsafe, it runs one job and exits.
+"""
+
+import faulthandler
+import importlib
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import IO
+
+from bench.errors import describe
+from bench.execution.protocol import Outcome, receive, send
+
+FORKS = sys.platform == "linux"
+PRELOADED = ("bench.jobs", "torch._dynamo")  # torch.optim imports the latter on first use
+PROGRESS_INTERVAL = 0.2
+
+
+def _die_with(owner: int) -> None:
+    while os.getppid() == owner:
+        time.sleep(0.2)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _perform(request: bytes, replies: IO[bytes]) -> Outcome:
+    import torch
+
+    from attacks import NotApplicable
+
+    last = 0.0
+
+    def progress(done: float, total: float = 1.0) -> None:
+        nonlocal last
+        if time.monotonic() - last > PROGRESS_INTERVAL:
+            last = time.monotonic()
+            send(replies, float(done) / float(total or 1))
+
+    try:
+        send(replies, 0.0)
+        job, conditions = pickle.loads(request)
+        torch.set_flush_denormal(True)
+        if conditions.threads:
+            torch.set_num_threads(conditions.threads)
+        torch.backends.cudnn.deterministic = True
+        return Outcome("ok", job.run(conditions.device, progress))
+    except NotApplicable as refusal:
+        return Outcome("skipped", reason=str(refusal) or "not applicable")
+    except BaseException as error:  # a plugin's sys.exit too
+        traceback.print_exc()
+        return Outcome("failed", reason=describe(error))
+
+
+def serve(owner: int) -> None:
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # what a plugin prints goes to the log, not into the replies
+    faulthandler.enable()
+    threading.Thread(target=_die_with, args=(owner,), daemon=True).start()
+    for module in PRELOADED:
+        importlib.import_module(module)
+    while request := receive(requests):
+        child = os.fork() if FORKS else 0
+        if not child:
+            status = 1
+            try:
+                send(replies, _perform(request, replies))
+                status = 0
+            finally:
+                os._exit(status)
+        del request
+        send(replies, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]))

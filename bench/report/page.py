@@ -1,0 +1,122 @@
+"""Rendering the HTML pages. Everything is escaped, and everything they need is inside them."""
+
+import base64
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from PIL import Image
+
+from bench.report.exports import presented
+from bench.report.figures import Section
+from bench.report.merge import KINDS
+
+PICTURE_BYTES = 8_000_000  # for all galleries, which keeps a page of 1,000 cells under 20 MB
+
+
+def data_uri(content: bytes) -> str:
+    kind = "webp" if content.startswith(b"RIFF") else "png"
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bench.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["data_uri"] = data_uri
+    environment.tests["missing"] = pd.isna
+    return environment.get_template(template).render(**values)
+
+
+def _picture(row: dict[str, Any], allowance: float) -> bytes | None:
+    """The cell's picture; at half size and lossy if it is past its share."""
+    if pd.isna(row["picture"]):
+        return None
+    try:
+        content = (Path(row["folder"]) / "pictures" / Path(row["picture"]).name).read_bytes()
+        image = Image.open(io.BytesIO(content))
+        if len(content) <= allowance:
+            return content
+        buffer = io.BytesIO()
+        image.reduce(2).save(buffer, "WEBP", quality=75, method=1)
+    except OSError:
+        return None
+    return buffer.getvalue()
+
+
+def _galleries(scored: pd.DataFrame) -> tuple[dict[str, list[dict[str, Any]]], int]:
+    """Pictures by victim, and how many did not fit. The best cells are served first."""
+    pictures, room, left_out = {}, PICTURE_BYTES, 0
+    ranked = scored.sort_values("recovered", ascending=False, kind="stable").to_dict("records")
+    for index, row in enumerate(ranked):
+        content = _picture(row, room / (len(ranked) - index)) if room > 0 else None
+        left_out += room <= 0
+        if content:
+            pictures[row["cell"]], room = row | {"image": content}, room - len(content)
+    galleries = {}
+    for (dataset, victim, n, seed), group in scored.groupby(["dataset", "victim", "n", "seed"], sort=False):
+        order = group.sort_values(["knowledge", "recovered", "ssim_mean"], ascending=False).cell
+        if shown := [pictures[cell] for cell in order if cell in pictures]:
+            galleries[f"{dataset} · {victim} · n = {n} · seed {seed}"] = shown
+    return galleries, left_out
+
+
+def _provenance(cells: pd.DataFrame) -> list[dict[str, str]]:
+    lines = []
+    for kind in KINDS:
+        for row in cells.drop_duplicates(kind).to_dict("records"):
+            options = json.loads(row["options"])[kind]
+            settings = [f"{key} = {json.dumps(value)}" for key, value in options.items() if value is not None]
+            source = [f"from {row['data_source']}"] * (kind == "dataset")
+            lines.append(
+                {
+                    "kind": kind,
+                    "label": row[kind],
+                    "options": ", ".join(source + settings),
+                    "digest": row[f"{kind}_digest"][:12],
+                }
+            )
+    return lines
+
+
+def run_page(title: str, cells: pd.DataFrame, summary: pd.DataFrame, sections: Sequence[Section]) -> str:
+    scored = cells[cells.status == "ok"]
+    columns, rows = presented(summary)
+    galleries, left_out = _galleries(scored)
+    blind = [
+        cell
+        for gallery in galleries.values()
+        for cell in gallery
+        if cell["recovered"] and cell["knowledge"] == "weights" and not cell["oracle_tuned"]
+    ]
+    machines = [
+        f"{row.device}, {row.threads:.0f} thread(s): "
+        + ", ".join(f"{name} {version}" for name, version in json.loads(row.versions).items())
+        for row in scored.drop_duplicates(["versions", "device", "threads"]).itertuples()
+    ]
+    return render(
+        "run.html",
+        title=title,
+        counts=cells.status.value_counts().to_dict(),
+        false_recovered=int(scored.false_recovered.sum()),
+        decoys=int(scored.decoys.sum()),
+        attacks=cells.attack.nunique(),
+        hero=max(blind, key=lambda cell: cell["recovered"], default=None),
+        columns=columns,
+        rows=rows,
+        filters={key: list(dict.fromkeys(summary[key])) for key in ("dataset", "victim", "n", "attack")},
+        sections=sections,
+        galleries=galleries,
+        pictures_left_out=left_out,
+        problems=cells[cells.status != "ok"].sort_values("status", key=lambda s: s == "skipped", kind="stable").to_dict("records"),
+        provenance=_provenance(cells),
+        machines=machines,
+    )

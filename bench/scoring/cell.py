@@ -1,0 +1,137 @@
+"""All the scores of one cell: a row per training sample and decoy, their summary, a picture."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import spearmanr
+from torch import nn
+
+from bench.datasets.split import Samples
+from bench.harness import outputs
+from bench.scoring.images import Matches, decoy_count, match_decoys, match_images
+from bench.scoring.pictures import gallery, stages
+from bench.scoring.vectors import match_embeddings, match_points
+from bench.store import Record
+from victims.networks import FrozenBackbone
+
+ON_MARGIN = 1.1
+Columns = dict[str, np.ndarray]
+
+
+def predictions(logits: np.ndarray) -> np.ndarray:
+    return (logits[:, 0] > 0).astype(int) if logits.shape[1] == 1 else logits.argmax(1)
+
+
+def margins(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The output (Φ, or the label's logit) and the margin (y·Φ, or its lead on the runner-up)."""
+    logits = logits.astype(float)
+    if logits.shape[1] == 1:
+        return logits[:, 0], (2 * labels - 1) * logits[:, 0]
+    own = np.eye(logits.shape[1], dtype=bool)[labels]
+    return logits[own], logits[own] - np.where(own, -np.inf, logits).max(1)
+
+
+def image_columns(matches: Matches) -> Columns:
+    return {name: value for name, value in vars(matches).items() if name not in ("candidate", "rival")}
+
+
+def _join(members: Columns, decoys: Columns) -> Columns:
+    return {name: np.concatenate([members[name], decoys[name]]) for name in members}
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None
+
+
+def summarise(columns: Columns) -> dict[str, Any]:
+    member, recovered = columns["member"], columns["recovered"]
+    facts: dict[str, Any] = {
+        "recovered": int(recovered[member].sum()),
+        "false_recovered": int(recovered[~member].sum()),
+        "decoys": int((~member).sum()),
+    }
+    on_margin = member & (columns["relative_margin"] <= ON_MARGIN)
+    has_margin = bool(on_margin.any())  # false if a training sample is misclassified
+    if has_margin:
+        facts |= {"on_margin": int(on_margin.sum()), "margin_recall": _mean(recovered[on_margin])}
+    if "ssim" in columns:
+        ssim, margin = columns["ssim"], columns["margin"][member]
+        varies = np.ptp(ssim[member]) > 0 and np.ptp(margin) > 0
+        facts |= {
+            "near_exact": int(columns["near_exact"][member].sum()),
+            "ssim_mean": _mean(ssim[member]),
+            "decoy_ssim_mean": _mean(ssim[~member]),
+            "ssim_on_margin": _mean(ssim[on_margin]),
+            "ssim_off_margin": _mean(ssim[member & ~on_margin]) if has_margin else None,
+            "margin_correlation": float(spearmanr(margin, ssim[member])[0]) if varies else None,
+        }
+    if "embedding_recovered" in columns:
+        facts |= {
+            "embeddings_recovered": int(columns["embedding_recovered"][member].sum()),
+            "embeddings_false_recovered": int(columns["embedding_recovered"][~member].sum()),
+        }
+    return facts
+
+
+def _embedding_columns(
+    model: nn.Module, members: Samples, controls: Samples, candidates: np.ndarray
+) -> Columns:
+    """Nothing, unless the victim has a frozen backbone whose embeddings are that wide."""
+    for backbone in model.modules():
+        if isinstance(backbone, FrozenBackbone) and backbone.width == candidates.shape[1]:
+            embed = nn.Sequential(next(model.children()), backbone)
+            truth, others = outputs(embed, members.inputs), outputs(embed, controls.inputs)
+            count = decoy_count(len(truth), len(others))
+            return _join(
+                match_embeddings(truth, others, candidates),
+                match_embeddings(others[:count], others[count:], candidates),
+            )
+    return {}
+
+
+def score_cell(
+    members: Samples,
+    controls: Samples,
+    classes: list[int],
+    logits: Columns,
+    attacked: Columns,
+    model: nn.Module | None,
+) -> Record:
+    candidates, n = attacked["candidates"], len(members.inputs)
+    if members.inputs.ndim == 2:
+        assert model is not None
+        candidates = candidates.clip(-2, 2)
+        predicted = predictions(outputs(model, candidates))
+        # A decoy lies on the decision boundary, so it takes its nearest candidate's label.
+        near = np.linalg.norm(controls.inputs[:, None] - candidates[:n], axis=2)
+        decoy_labels = predicted[near.argmin(1)] if len(candidates) else controls.labels
+        columns = _join(
+            match_points(members.inputs, members.labels, candidates, predicted),
+            match_points(controls.inputs, decoy_labels, candidates, predicted),
+        )
+        picture = stages(model, members, candidates, attacked.get("multipliers"))
+    else:
+        matches = match_images(members.inputs, controls.inputs, candidates)
+        decoys = match_decoys(n, controls.inputs, candidates)
+        columns = _join(image_columns(matches), image_columns(decoys))
+        picture = gallery(members.inputs, controls.inputs, candidates, matches)
+        if model is not None and "embeddings" in attacked:
+            columns |= _embedding_columns(model, members, controls, attacked["embeddings"])
+
+    rows = len(columns["recovered"])
+    labels = np.r_[members.labels, controls.labels][:rows]
+    output, margin = margins(np.r_[logits["members"], logits["controls"]][:rows], labels)
+    least = margin[:n].min()
+    columns |= {
+        "sample_index": np.r_[members.indices, controls.indices][:rows],
+        "member": np.arange(rows) < n,
+        "label": np.array(classes)[labels],
+        "output": output,
+        "margin": margin,
+        "relative_margin": margin / least if least > 0 else np.full(rows, np.nan),
+    }
+    facts = summarise(columns) | {"candidates": len(candidates)}
+    if members.inputs.ndim > 2:
+        facts["test_accuracy"] = _mean(predictions(logits["controls"]) == controls.labels)
+    arrays = {f"samples/{name}": values for name, values in columns.items()}
+    return Record(facts, arrays | {"picture": np.frombuffer(picture, np.uint8)})
