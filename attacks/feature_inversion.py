@@ -12,7 +12,7 @@ from attacks.priors import clutter
 from attacks.structure import DenseLayer, typical_input
 
 PIXEL_STEP = 0.1
-PRIOR = 0.3
+PRIOR = 0.3  # the image prior, against the log of the mismatch
 
 
 def random_images(target: Target, count: int) -> Tensor:
@@ -20,7 +20,9 @@ def random_images(target: Target, count: int) -> Tensor:
     return (center + 0.1 * torch.randn(count, *center.shape, device=target.device)).clamp(0, 1)
 
 
-def invert(target: Target, dense: DenseLayer, features: Tensor, steps: Iterable[int], count: int) -> Tensor:
+def invert(
+    target: Target, dense: DenseLayer, features: Tensor, steps: Iterable[int], count: int
+) -> Tensor:
     """Images whose features point the way that these do."""
     goal, x = F.normalize(features), random_images(target, len(features))
 

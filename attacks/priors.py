@@ -7,24 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 FLAT = 1e-3  # squared edge strength below which a spot counts as flat
+CHROMA = 1.5  # an edge in colour is rarer than one in brightness, and counts this much more
 
 
 def edges(images: Tensor) -> Tensor:
     """Differences down and across, (m, 2C, (H − 1)(W − 1))."""
-    if CHROMA != 1 and images.shape[1] == 3:
+    if images.shape[1] == 3:
         images = torch.lerp(images.mean(1, keepdim=True), images, CHROMA)
-    e = _edges(images)
-    if COARSE:
-        e = torch.cat([e, COARSE * _edges(F.avg_pool2d(images, 2))], 2)
-    if SPLIT:
-        e = torch.cat(e.chunk(2, 1), 2) * 1.4
-    return e
-
-
-CHROMA, COARSE, SPLIT = 1, 0, 0
-
-
-def _edges(images):
     corner = images[:, :, :-1, :-1]
     return torch.cat([images[:, :, 1:, :-1] - corner, images[:, :, :-1, 1:] - corner], 1).flatten(2)
 
@@ -64,7 +53,10 @@ def total_variation(images: Tensor) -> Tensor:
 
 
 def log_volume(rows: Tensor, jitter: float, lengths: Tensor | None = None) -> Tensor:
-    """log det(jitter·I + AᵀA) for A's rows at unit length, up to a constant: high if they differ."""
+    """log det(jitter·I + AᵀA) up to a constant: high if the rows point different ways.
+
+    A is the rows, each scaled to its entry of `lengths`, or to 1.
+    """
     unit = F.normalize(rows) if lengths is None else F.normalize(rows) * lengths[:, None]
     gram = unit @ unit.T if len(unit) < unit.shape[1] else unit.T @ unit
     with torch.no_grad():

@@ -37,13 +37,13 @@ def point_stages(points: Tensor, multipliers: Tensor) -> tuple[Tensor, Tensor]:
     return strong, strong & (leader == torch.arange(len(points), device=points.device))
 
 
-def best_first(candidates: Tensor, scores: Tensor, center: Tensor) -> Tensor:
-    """The order: distinct candidates by the summed (non-negative) score of their repeats."""
+def best_first(candidates: Tensor, scores: Tensor, center: Tensor, pool: bool = True) -> Tensor:
+    """The order by (non-negative) score, repeats last. With `pool` their scores add up."""
     if candidates.ndim == 2:
         same = torch.cdist(candidates, candidates) <= SAME_POINT
     else:
         same = correlations(candidates, candidates, center) >= SAME_IMAGE
     leader = leaders(same, scores)
-    total = torch.zeros_like(scores).index_add_(0, leader, scores)
+    total = torch.zeros_like(scores).index_add_(0, leader, scores) if pool else scores
     distinct = leader == torch.arange(len(scores), device=scores.device)
     return torch.where(distinct, total, -1 / (1 + scores)).argsort(descending=True, stable=True)

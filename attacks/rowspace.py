@@ -26,6 +26,12 @@ class RowSpace:
     def rank(self) -> int:
         return len(self.basis)
 
+    @property
+    def noise(self) -> float:
+        """The deviation of the noise in each weight."""
+        rows, columns = len(self.reduced) - self.rank, self.basis.shape[1] - self.rank
+        return self.floor / (math.sqrt(rows) + math.sqrt(columns) + EDGE_SLACK)
+
 
 def signal_rank(spectrum: Tensor, rows: int, columns: int) -> tuple[int, float]:
     """How many singular values stand above the noise, and the noise's edge.
@@ -52,7 +58,9 @@ def row_space(weight: Tensor, most: int) -> RowSpace:
     wide = weight.double() if rows <= columns else weight.double().T
     energy, vectors = torch.linalg.eigh(wide @ wide.T)
     spectrum, vectors = energy.flip(0).clamp(min=0).sqrt(), vectors.flip(1)
-    rank, floor = (len(spectrum), 0.0) if columns <= NARROW else signal_rank(spectrum, rows, columns)
+    rank, floor = (
+        (len(spectrum), 0.0) if columns <= NARROW else signal_rank(spectrum, rows, columns)
+    )
     rank = min(rank, most)
     basis = vectors[:, :rank].T
     if rows <= columns:

@@ -1,6 +1,4 @@
-"""A row space of images under heavy noise: images are smooth, and the initialisation is white."""
-
-import math
+"""Telling images from noise by frequency: images are smooth, and an initialisation is white."""
 
 import torch
 from scipy.fft import dct
@@ -8,52 +6,62 @@ from torch import Tensor
 
 from attacks.rowspace import RowSpace, row_space
 
-LOW_SHARE = 0.1  # of the frequencies: they hold most of an image, and that share of the noise
-CHROMA = (1.0, 12.0, 40.0)  # how much weaker than brightness each colour axis usually is
-NOISY = 0.05  # a noise floor above this share of the top singular value is worth filtering
+LOW_SHARES = (0.3, 0.1)  # of the frequencies: they hold most of an image, and that share of noise
+FEWEST_FREQUENCIES = 32
+WEAKER = (1.0, 12.0, 40.0)  # than brightness, each colour axis usually is
+FILTERING = 0.4  # of Wiener's: more removes more noise, and blurs the strong images
 BANDS_PER_E_FOLD = 3
 
 
-def _cosines(weight: Tensor, shape: tuple[int, ...], inverse: bool = False) -> Tensor:
-    """Each row's orthonormal cosine transform, over colours and both axes."""
-    axes = [torch.tensor(dct(torch.eye(size).numpy(), axis=0, norm="ortho")).to(weight) for size in shape]
-    c, h, w = (axis.T if inverse else axis for axis in axes)
-    return torch.einsum("nchw,ac->nahw", h @ weight.view(-1, *shape) @ w.T, c).flatten(1)
+class Frequencies:
+    """The orthonormal cosine transform over colours and both axes, smoothest coefficient first."""
+
+    def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
+        channels, height, width = self.shape = shape
+        self.axes = [
+            torch.tensor(dct(torch.eye(size).numpy(), axis=0, norm="ortho"), device=device)
+            for size in shape
+        ]
+        colour = torch.tensor(WEAKER) if channels == 3 else torch.ones(channels)
+        squared = torch.linspace(0, 1, height)[:, None] ** 2 + torch.linspace(0, 1, width) ** 2
+        weakness = colour[:, None, None] * (squared + 1 / (height * width))
+        self.order = weakness.flatten().argsort(stable=True).to(device)
+
+    def _apply(self, rows: Tensor, colour: Tensor, down: Tensor, across: Tensor) -> Tensor:
+        planes = down @ rows.view(-1, *self.shape) @ across.T
+        return (colour @ planes.flatten(2)).flatten(1)
+
+    def of(self, rows: Tensor) -> Tensor:
+        return self._apply(rows, *self.axes)[:, self.order]
+
+    def inverse(self, coefficients: Tensor) -> Tensor:
+        return self._apply(coefficients[:, self.order.argsort()], *(axis.T for axis in self.axes))
 
 
-def _smooth_first(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """The cosine coefficients, in order of their usual strength."""
-    channels, height, width = shape
-    colour = torch.tensor(CHROMA) if channels == 3 else torch.ones(channels)
-    squared = torch.linspace(0, 1, height)[:, None] ** 2 + torch.linspace(0, 1, width) ** 2
-    weakness = colour[:, None, None] * (squared + 1 / (height * width))
-    return weakness.flatten().argsort(stable=True).to(device)
+def power_spectrum(mixtures: Tensor, noise: float) -> Tensor:
+    """Each frequency's share of an image's energy, by band, from noisy mixtures' coefficients."""
+    energy = mixtures.square()
+    power = ((energy - noise**2) / energy.sum(1, keepdim=True)).mean(0)
+    band = (torch.arange(1, len(power) + 1, device=power.device).log() * BANDS_PER_E_FOLD).long()
+    power = (band.bincount(power) / band.bincount().clamp(min=1))[band].clamp(min=1e-7)
+    return power / power.sum()
 
 
 def image_row_space(weight: Tensor, shape: tuple[int, ...], most: int) -> RowSpace:
-    """`row_space`, looking among low frequencies and Wiener-filtering if the noise is heavy."""
-    plain = row_space(weight, most)
-    low = int(LOW_SHARE * weight.shape[1])
-    if (plain.rank and plain.floor < NOISY * plain.strength[0]) or low < 32:
+    """`row_space`; or, if low frequencies alone show more directions, those, Wiener-filtered."""
+    plain, frequencies = row_space(weight, most), Frequencies(shape, weight.device)
+    spectrum = frequencies.of(weight)
+    counts = [int(share * weight.shape[1]) for share in LOW_SHARES]
+    found = [row_space(spectrum[:, :low], most) for low in counts if low >= FEWEST_FREQUENCIES]
+    smooth = max([plain, *found], key=lambda space: space.rank)
+    if smooth is plain:
         return plain
-    order = _smooth_first(shape, weight.device)
-    spectrum = _cosines(weight, shape)[:, order]
-    smooth = row_space(spectrum[:, :low], most)
-    if smooth.rank <= plain.rank:
-        return plain
-    neurons = smooth.reduced / smooth.strength
+
+    neurons, low, noise = smooth.reduced / smooth.strength, smooth.basis.shape[1], plain.noise
     mixtures = neurons.T @ spectrum
-    rows, columns = weight.shape
-    noise = (plain.floor / (math.sqrt(rows - plain.rank) + math.sqrt(columns - plain.rank))) ** 2
-
-    # The images' power by frequency band, measured on the stronger half of the mixtures.
-    strong = mixtures[: max(1, smooth.rank // 2)].square()
-    power = ((strong - noise) / strong.sum(1, keepdim=True)).mean(0)
-    band = (torch.arange(1, columns + 1, device=weight.device).log() * BANDS_PER_E_FOLD).long()
-    power = (band.bincount(power) / band.bincount().clamp(min=1))[band].clamp(min=1e-7)
-    energy = (mixtures[:, :low].square().sum(1) - low * noise).clamp(min=20 * noise)
+    power = power_spectrum(mixtures[: max(1, smooth.rank // 2)], noise)
+    energy = (smooth.strength**2 - low * noise**2).clamp(min=20 * noise**2)
     signal = energy[:, None] * power / power[:low].sum()
-
-    filtered = (mixtures * signal / (signal + noise))[:, order.argsort()]
-    left, strength, basis = torch.linalg.svd(_cosines(filtered, shape, True), full_matrices=False)
+    filtered = frequencies.inverse(mixtures * signal / (signal + FILTERING * noise**2))
+    left, strength, basis = torch.linalg.svd(filtered, full_matrices=False)
     return RowSpace(neurons @ left * strength, basis, strength, plain.floor)

@@ -53,7 +53,9 @@ def _calls(target: Target) -> list[tuple[nn.Module, Tensor]]:
     with contextlib.ExitStack() as hooks:
         for module in target.model.modules():
             if isinstance(module, nn.Linear | nn.Conv2d):
-                hook = module.register_forward_pre_hook(lambda m, x: calls.append((m, x[0].clone())))
+                hook = module.register_forward_pre_hook(
+                    lambda m, x: calls.append((m, x[0].clone()))
+                )
                 hooks.enter_context(hook)
         target.model(_probes(target))
     return calls

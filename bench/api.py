@@ -60,7 +60,13 @@ def run(
     quiet: bool = False,
 ) -> Results:
     """Run a grid as the command line does. `grid` may also be a dict of a grid file's keys."""
-    axes = {"datasets": datasets, "victims": victims, "attacks": attacks, "sizes": sizes, "seeds": seeds}
+    axes = {
+        "datasets": datasets,
+        "victims": victims,
+        "attacks": attacks,
+        "sizes": sizes,
+        "seeds": seeds,
+    }
     return execute(prepare(grid, out, plugins, **axes), device, threads, workers, scheduler, quiet)
 
 

@@ -35,7 +35,9 @@ class Finding:
 
 def _blobs(shape: tuple[int, int, int], classes: int) -> Samples:
     channels, height, width = shape
-    coarse = np.random.default_rng(0).random((SAMPLES, channels, height // 2, width // 2), np.float32)
+    coarse = np.random.default_rng(0).random(
+        (SAMPLES, channels, height // 2, width // 2), np.float32
+    )
     numbers = np.arange(SAMPLES)
     return Samples(coarse.repeat(2, 2).repeat(2, 3), numbers % classes, numbers)
 
@@ -50,7 +52,9 @@ def _judge(case: str, first: Outcome, second: Outcome) -> Finding:
     candidates = first.record.arrays["candidates"]
     if candidates.size and (candidates.min() < -RANGE_SLACK or candidates.max() > 1 + RANGE_SLACK):
         found = f"{candidates.min():.3g} to {candidates.max():.3g}"
-        return Finding(case, "FIX", f"pixels are out of range ({found}): clamp them to target.bounds")
+        return Finding(
+            case, "FIX", f"pixels are out of range ({found}): clamp them to target.bounds"
+        )
     if not np.array_equal(candidates, second.record.arrays["candidates"]):
         return Finding(
             case,
@@ -58,7 +62,9 @@ def _judge(case: str, first: Outcome, second: Outcome) -> Finding:
             "the same seed gave different candidates: draw from torch's global generator, "
             "which the runner seeds, not from a fresh generator or the clock",
         )
-    return Finding(case, "ok", f"{len(candidates)} candidates; shape, range, budget and seed are right")
+    return Finding(
+        case, "ok", f"{len(candidates)} candidates; shape, range, budget and seed are right"
+    )
 
 
 def _briefly(attack: Component, catalog: Catalog) -> Component:
@@ -73,7 +79,9 @@ def check(attack: Choice, catalog: Catalog, timeout: float) -> Iterator[Finding]
     with contextlib.closing(Sandbox()) as sandbox:
 
         def run(job: Job, seconds: float) -> Outcome:
-            return sandbox.run(job, Conditions("cpu", 1, seconds, None), lambda _: None, lambda: False)
+            return sandbox.run(
+                job, Conditions("cpu", 1, seconds, None), lambda _: None, lambda: False
+            )
 
         for case, name, shape, classes, budget in CASES:
             victim, data = catalog.component("victim", name, VICTIM), _blobs(shape, classes)

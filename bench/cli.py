@@ -30,7 +30,11 @@ def _axis(flag: str) -> Any:
 
 Plugins = Annotated[
     list[Path] | None,
-    _option("A file that registers attacks, victims or datasets; repeatable.", "--plugin", metavar="FILE.py"),
+    _option(
+        "A file that registers attacks, victims or datasets; repeatable.",
+        "--plugin",
+        metavar="FILE.py",
+    ),
 ]
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Threads = Annotated[int | None, _option("Threads for each job.", metavar="N")]
@@ -38,7 +42,9 @@ Threads = Annotated[int | None, _option("Threads for each job.", metavar="N")]
 
 @app.command()
 def run(
-    grid: Annotated[str, typer.Option(help="A built-in grid or a TOML file.", metavar="NAME|FILE")] = "default",
+    grid: Annotated[
+        str, typer.Option(help="A built-in grid or a TOML file.", metavar="NAME|FILE")
+    ] = "default",
     out: Annotated[Path | None, _option("Output folder; results/<grid> if not given.")] = None,
     plugins: Plugins = None,
     attacks: Annotated[list[str] | None, _axis("attack")] = None,
@@ -57,7 +63,13 @@ def run(
     """Train victims, attack them, and write the leaderboard and the report."""
     from bench.session import execute, prepare
 
-    axes = {"attacks": attacks, "victims": victims, "datasets": datasets, "sizes": sizes, "seeds": seeds}
+    axes = {
+        "attacks": attacks,
+        "victims": victims,
+        "datasets": datasets,
+        "sizes": sizes,
+        "seeds": seeds,
+    }
     request = prepare(grid, out, plugins or [], timeout=timeout, memory_gb=memory_gb, **axes)
     if dry_run:
         from bench import estimate
@@ -89,16 +101,22 @@ def list_registered(
     for kind in [what] if what else kinds:
         say(kind.capitalize(), "bold underline")
         if kind == "grids":
-            show_table(["name", "description"], [(name, read_grid(name)[1].description) for name in builtin_grids()])
+            show_table(
+                ["name", "description"],
+                [(name, read_grid(name)[1].description) for name in builtin_grids()],
+            )
             continue
         for entry in sorted(catalog.entries[kind[:-1]], key=lambda entry: entry.name):
             say(f"{entry.name}  ({entry.plugin.description})", "bold")
             options = [
-                f"{name} (required)" if field.is_required()
+                f"{name} (required)"
+                if field.is_required()
                 else f"{name}={json.dumps(field.get_default(call_default_factory=True), default=str)}"
                 for name, field in entry.cls.model_fields.items()
             ]
-            say(f"    {entry.summary}\n    options: {', '.join(options).replace('=null', '=unset') or 'none'}")
+            say(
+                f"    {entry.summary}\n    options: {', '.join(options).replace('=null', '=unset') or 'none'}"
+            )
         say("")
     for failure in catalog.failures:
         warn(failure)
@@ -106,7 +124,9 @@ def list_registered(
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], typer.Argument(help="Output folders of runs.", metavar="DIR...")],
+    folders: Annotated[
+        list[Path], typer.Argument(help="Output folders of runs.", metavar="DIR...")
+    ],
     out: Annotated[Path | None, _option("Where to write; the first folder if not given.")] = None,
 ) -> None:
     """Rebuild a run's report, or merge several runs into one."""
@@ -136,7 +156,10 @@ def check(
     findings = []
     for finding in try_out(choice, catalog, timeout):
         findings.append(finding)
-        say(f"{finding.verdict:8}{finding.case}: {finding.detail}", "red" if finding.verdict == "FIX" else None)
+        say(
+            f"{finding.verdict:8}{finding.case}: {finding.detail}",
+            "red" if finding.verdict == "FIX" else None,
+        )
     if broken := [finding for finding in findings if finding.verdict == "FIX"]:
         if "InvalidReconstruction" not in broken[0].detail:
             say(broken[0].log.strip(), "dim")
@@ -150,9 +173,13 @@ def audit(
     weights: Annotated[Path, typer.Argument(help="A PyTorch state dict, or a safetensors file.")],
     input_shape: Annotated[str, _option("Such as 3x32x32.", metavar="CxHxW")],
     out: Annotated[Path, _option("Output folder.", metavar="DIR")],
-    mean: Annotated[str | None, _option("Subtracted from pixels in [0, 1].", metavar="VALUES|FILE.npy")] = None,
+    mean: Annotated[
+        str | None, _option("Subtracted from pixels in [0, 1].", metavar="VALUES|FILE.npy")
+    ] = None,
     std: Annotated[str | None, _option("Then divides them.", metavar="VALUES")] = None,
-    model: Annotated[str | None, _option("file.py:factory or timm:NAME, unless a plain MLP.", metavar="SPEC")] = None,
+    model: Annotated[
+        str | None, _option("file.py:factory or timm:NAME, unless a plain MLP.", metavar="SPEC")
+    ] = None,
     candidates: Annotated[int | None, _option("The most to return.", metavar="M")] = None,
     train_data: Annotated[Path | None, _option("An .npz or a folder, to score against.")] = None,
     control_data: Annotated[Path | None, _option("Images that the model never saw.")] = None,
@@ -164,7 +191,17 @@ def audit(
 
     audit(
         AuditRequest(
-            weights, input_shape, out, mean, std, model, candidates, train_data, control_data, device, threads
+            weights,
+            input_shape,
+            out,
+            mean,
+            std,
+            model,
+            candidates,
+            train_data,
+            control_data,
+            device,
+            threads,
         )
     )
 

@@ -62,15 +62,25 @@ def dry_run(request: Request, workers: int) -> None:
         state, seconds = "stored" if cell in stored else "skipped", 0.0
         if cell not in stored and not setting.unsuited:
             state, measured = "to run", pace.get((cell.attack.label, setting.victim.label))
-            attacking = statistics.median(measured) * setting.n if measured else _attack_seconds(cell)
+            attacking = (
+                statistics.median(measured) * setting.n if measured else _attack_seconds(cell)
+            )
             if attacking is None:
                 unknown.add(cell.attack.label)
             seconds = (attacking or 0) + OVERHEAD + SCORING * setting.n
             if setting.key not in trained and not store.path("victims", setting.key).exists():
-                seconds += _size(setting) * TRAINING.get(setting.victim.component.name, OTHER_TRAINING)
+                seconds += _size(setting) * TRAINING.get(
+                    setting.victim.component.name, OTHER_TRAINING
+                )
             trained.add(setting.key)
         total += seconds
-        labels = setting.dataset.label, setting.victim.label, setting.n, setting.seed, cell.attack.label
+        labels = (
+            setting.dataset.label,
+            setting.victim.label,
+            setting.n,
+            setting.seed,
+            cell.attack.label,
+        )
         rows.append([*labels, state, _duration(seconds) if seconds else ""])
     show_table(["dataset", "victim", "n", "seed", "attack", "state", "estimate"], rows)
     say(

@@ -99,7 +99,9 @@ def read_grid(source: str | Path | Mapping[str, Any]) -> tuple[str, Grid]:
             text = path.read_text(encoding="utf-8-sig")
             values = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
-            problem = str(error).replace("end of document", f"line {len(text.splitlines())}, the end")
+            problem = str(error).replace(
+                "end of document", f"line {len(text.splitlines())}, the end"
+            )
             raise InputError(f"{path} is not valid TOML: {problem}") from None
         except (OSError, UnicodeError) as error:
             raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from None
@@ -126,7 +128,9 @@ def _check_only(axes: Mapping[str, list[dict[str, Any]]]) -> None:
             labels = [str(_label(other)) for other in axes[axis]]
             for name in getattr(_only(table), axis) or ():
                 if name not in labels:
-                    raise InputError(f"`only` of {_label(table)!r}: {unknown('label', name, labels)}")
+                    raise InputError(
+                        f"`only` of {_label(table)!r}: {unknown('label', name, labels)}"
+                    )
 
 
 def given_entry(given: RawEntry) -> dict[str, Any]:
@@ -139,12 +143,16 @@ def given_entry(given: RawEntry) -> dict[str, Any]:
     return _table(given, Path.cwd())
 
 
-def _overriding(given: RawEntry, existing: list[dict[str, Any]], catalog: Catalog) -> list[dict[str, Any]]:
+def _overriding(
+    given: RawEntry, existing: list[dict[str, Any]], catalog: Catalog
+) -> list[dict[str, Any]]:
     """A bare name means the grid's entry of that label, if there is one, options included."""
     table = given_entry(given)
     twins = [other for other in existing if _label(table) in (_label(other), other.get("name"))]
     if table.get("name") != "npz":
-        same = [other for other in twins if _label(other) == _label(table) and set(table) == {"name"}]
+        same = [
+            other for other in twins if _label(other) == _label(table) and set(table) == {"name"}
+        ]
         return same or [table]
     # A file named after a dataset takes its place, with its labels, its sides and its `only`.
     return [
@@ -163,7 +171,9 @@ def override(grid: Grid, catalog: Catalog, **given: Sequence[Any] | float | None
             continue
         if key in ("datasets", "victims", "attacks") and isinstance(value, Sequence):
             value = [new for entry in value for new in _overriding(entry, values[key], catalog)]
-        old = {str(_label(table)) for table in values[key]} if key in ("datasets", "victims") else ()
+        old = (
+            {str(_label(table)) for table in values[key]} if key in ("datasets", "victims") else ()
+        )
         values[key] = list(value) if isinstance(value, Sequence) else value
         for table in values["datasets"] + values["victims"] + values["attacks"]:
             only = table.get("only", {})
@@ -190,7 +200,9 @@ def expand(kind: str, entries: Sequence[Any], catalog: Catalog) -> list[Choice]:
         if not all(isinstance(values, list) and values for values in sweeps.values()):
             raise InputError(f"{kind} {entry!r}: a sweep must be a list of one value or more")
         if math.prod(map(len, sweeps.values())) > MAX_CELLS:
-            raise InputError(f"{kind} {entry!r}: its sweep is past the limit of {MAX_CELLS:,} cells")
+            raise InputError(
+                f"{kind} {entry!r}: its sweep is past the limit of {MAX_CELLS:,} cells"
+            )
         for values in itertools.product(*sweeps.values()):
             picked = dict(zip(sweeps, values, strict=True))
             suffix = ", ".join(f"{key}={value}" for key, value in picked.items())

@@ -49,7 +49,9 @@ def outputs(model: nn.Module, inputs: np.ndarray) -> np.ndarray:
 def _tensor(value: object, name: str) -> Tensor:
     if not isinstance(value, Tensor | np.ndarray):
         raise InvalidReconstruction(f"{name} must be a tensor, not {type(value).__name__}")
-    tensor = torch.as_tensor(value.copy() if isinstance(value, np.ndarray) else value).detach().cpu()
+    tensor = (
+        torch.as_tensor(value.copy() if isinstance(value, np.ndarray) else value).detach().cpu()
+    )
     if tensor.is_complex() or not tensor.isfinite().all():
         raise InvalidReconstruction(f"{name} hold NaN, infinite or complex values")
     return tensor

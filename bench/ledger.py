@@ -18,7 +18,10 @@ WRITING_SHARE = 0.02  # of a run's time, at most, goes to rewriting the tables
 def _identity(cell: Cell) -> dict[str, Any]:
     setting = cell.setting
     parts = {"dataset": setting.dataset, "victim": setting.victim, "attack": cell.attack}
-    options = {kind: {"name": part.component.name, **part.component.options} for kind, part in parts.items()}
+    options = {
+        kind: {"name": part.component.name, **part.component.options}
+        for kind, part in parts.items()
+    }
     for place in ("path", "root"):  # results get shared, and folders are nobody else's business
         if isinstance(options["dataset"].get(place), str):
             options["dataset"][place] = Path(options["dataset"][place]).name

@@ -87,9 +87,13 @@ def plan_settings(grid: Grid, catalog: Catalog, attack_count: int) -> list[Setti
         for victim in victims:
             unsuited = victim.component.instance().unsuited(pool.input_shape)
             for (n, seed), split in splits.items():
-                budget = max(1, round(n * (grid.candidates_per_sample or pool.candidates_per_sample)))
+                budget = max(
+                    1, round(n * (grid.candidates_per_sample or pool.candidates_per_sample))
+                )
                 if budget > MAX_CANDIDATES:
-                    raise InputError(f"{budget:,} candidates are past the limit of {MAX_CANDIDATES:,}")
+                    raise InputError(
+                        f"{budget:,} candidates are past the limit of {MAX_CANDIDATES:,}"
+                    )
                 if all(_allows(choice.only, dataset, victim, n) for choice in (dataset, victim)):
                     settings.append(
                         Setting(

@@ -72,7 +72,9 @@ class Runner:
         self._victim_facts: dict[str, dict[str, Any]] = {}
 
     def run(self, cells: Sequence[Cell]) -> None:
-        self._waiting.extend(_Task("train", group) for group in _grouped(cells, lambda c: c.setting.key))
+        self._waiting.extend(
+            _Task("train", group) for group in _grouped(cells, lambda c: c.setting.key)
+        )
         running = 0
         while self._waiting or running:
             slots = self.executor.slots()
@@ -105,7 +107,9 @@ class Runner:
         if victim is None:
             task = _Task("train", task.cells)
             split, classes = setting.split, len(setting.pool.classes)
-            job = TrainJob(setting.victim.component, split.members(), split.controls(), classes, setting.seed)
+            job = TrainJob(
+                setting.victim.component, split.members(), split.controls(), classes, setting.seed
+            )
         elif task.stage == "train":
             self._queue_attacks(task.cells)
             return False
@@ -116,7 +120,9 @@ class Runner:
             task = _Task("attack", task.cells)
             weights = self._weights(setting, victim, initial=cell.knowledge == "initial-weights")
             seed = stream(setting.seed, "attack")
-            job = AttackJob(cell.attack.component, weights, setting.pool.bounds, setting.budget, seed)
+            job = AttackJob(
+                cell.attack.component, weights, setting.pool.bounds, setting.budget, seed
+            )
         title = setting.title if task.stage == "train" else cell.title
         progress = self.display.begin(task, f"{task.stage} {title}")
         self.executor.submit(job, progress, lambda future: self._ended.put((task, future)))

@@ -46,7 +46,9 @@ def check_device(device: str, here: bool = True) -> None:
         import torch
 
         if int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
-            raise InputError(f"device {device!r}: torch finds {torch.cuda.device_count()} GPU(s) here")
+            raise InputError(
+                f"device {device!r}: torch finds {torch.cuda.device_count()} GPU(s) here"
+            )
 
 
 def _left_out(original: Grid, chosen: list[Choice], catalog: Catalog) -> list[Choice]:
@@ -117,16 +119,24 @@ def execute(
     from bench.report import write_report
     from bench.runner import Runner, restore
 
-    store, ledger = Store(request.folder), Ledger(request.folder, request.companions + request.cells)
+    store, ledger = (
+        Store(request.folder),
+        Ledger(request.folder, request.companions + request.cells),
+    )
     with _locked(request.folder):
         store.sweep()
         restore([cell for cell in request.companions if not cell.setting.unsuited], store, ledger)
         pending = restore(request.cells, store, ledger)
         if pending:
             executor: Executor = (
-                Cluster(conditions, workers, scheduler) if workers or scheduler else Serial(conditions)
+                Cluster(conditions, workers, scheduler)
+                if workers or scheduler
+                else Serial(conditions)
             )
-            with contextlib.closing(executor), Display(len(request.cells), len(pending), quiet) as display:
+            with (
+                contextlib.closing(executor),
+                Display(len(request.cells), len(pending), quiet) as display,
+            ):
                 (request.folder / "report.html").unlink(missing_ok=True)  # stale from here on
                 try:
                     ledger.write(now=True)

@@ -99,8 +99,13 @@ def samples_table(rows: Sequence[Row]) -> pa.Table:
         if column.name in CELL:
             values = pa.array([row.values[column.name] for row in rows], column.type).take(owner)
         else:
-            parts = [row.samples.get(column.name, np.full(n, np.nan)) for row, n in zip(rows, counts, strict=True)]
-            values = pa.array(np.concatenate(parts).astype(float), from_pandas=True).cast(column.type)
+            parts = [
+                row.samples.get(column.name, np.full(n, np.nan))
+                for row, n in zip(rows, counts, strict=True)
+            ]
+            values = pa.array(np.concatenate(parts).astype(float), from_pandas=True).cast(
+                column.type
+            )
         columns.append(values)
     return pa.Table.from_arrays(columns, schema=SAMPLES)
 

@@ -95,14 +95,22 @@ def show_leaderboard(board: "pd.DataFrame") -> None:
 
     scored = board[board.status == "ok"]
     rows: list[Sequence[object] | None] = []
-    for _, contest in scored.head(MOST_ROWS).groupby(["dataset", "victim", "n", "seed"], sort=False):
-        ordered = contest.sort_values(["oracle_tuned", "knowledge", "rank"], ascending=[True, False, True])
+    for _, contest in scored.head(MOST_ROWS).groupby(
+        ["dataset", "victim", "n", "seed"], sort=False
+    ):
+        ordered = contest.sort_values(
+            ["oracle_tuned", "knowledge", "rank"], ascending=[True, False, True]
+        )
         for row in ordered.itertuples():
             place = "oracle" if row.oracle_tuned else number(row.rank, ".0f")
             place += "" if row.knowledge == "weights" else "*"
-            counts = (number(v, ".0f") for v in (row.recovered, row.false_recovered, row.near_exact))
+            counts = (
+                number(v, ".0f") for v in (row.recovered, row.false_recovered, row.near_exact)
+            )
             measures = number(row.ssim_mean, ".2f"), number(row.attack_seconds, ".1f")
-            rows.append([row.dataset, row.victim, row.n, row.seed, place, row.attack, *counts, *measures])
+            rows.append(
+                [row.dataset, row.victim, row.n, row.seed, place, row.attack, *counts, *measures]
+            )
         rows.append(None)
     if rows:
         header = "dataset victim n seed rank attack recovered false exact SSIM sec"

@@ -13,17 +13,20 @@ class Kkt(IterativeAttack):
     unmix: bool = True
     prior: float = Field(1.0, ge=0)
     repulsion: float = Field(1.0, ge=0)
-    whitening: float = Field(0.7, ge=0, le=1)
+    whitening: float = Field(0.85, ge=0, le=1)
 
     def reconstruct(self, target: Target) -> Reconstruction:
-        from attacks.kkt import embeddings, features, general, pixels, vectors
+        from attacks.kkt import embeddings, features, general, pixels, points
+        from attacks.rowspace import NARROW
         from attacks.structure import dense_layer
 
         dense = dense_layer(target)
         if dense is None:
             return general.solve(self, target)
+        target.model.requires_grad_(False)  # the other paths need no gradient of a weight
         if len(target.input_shape) != 3:
-            return (vectors.solve_points if dense.normalisation else general.solve)(self, target)
+            narrow = dense.normalisation and dense.layer.in_features <= NARROW
+            return points.solve(self, target, dense) if narrow else general.solve(self, target)
         if dense.normalisation:
             return pixels.solve(self, target, dense)
         if embeddings.is_bottleneck(target, dense):

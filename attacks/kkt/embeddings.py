@@ -20,7 +20,6 @@ def is_bottleneck(target: Target, dense: DenseLayer) -> bool:
 
 
 def solve(options: Kkt, target: Target, dense: DenseLayer) -> Reconstruction:
-    target.model.requires_grad_(False)
     radius = float(dense.features(random_images(target, 8)).norm(dim=1).mean())
     found = fit_inputs(options, target, dense, radius, until=0.2)
     if found is None:

@@ -21,13 +21,17 @@ REFRESH = 5  # steps between updates of those gates, which cost most and change 
 NEURON_FLOOR = 0.2  # of the median row norm: keeps dead neurons from being amplified
 WHITENING_FLOOR = 0.01  # of the largest singular value
 RIDGE = 0.05  # on the least-squares multipliers
-MULTIPLIER_FLOOR, MULTIPLIER_STEP = 0.01, 0.02  # in a unit that makes a typical λ about 0.3
+MULTIPLIER_FLOOR, MULTIPLIER_STEP = 0.03, 0.02  # in a unit that makes a typical λ about 0.3
 
 
 def trained_change(target: Target, dense: DenseLayer) -> tuple[Tensor, Tensor | None]:
     """The equation's left side: the layer's weight and bias, less their known start, if any."""
     name = next(name for name, module in target.model.named_modules() if module is dense.layer)
-    start = dict(target.initial_model.get_submodule(name).named_parameters()) if target.initial_model else {}
+    start = (
+        dict(target.initial_model.get_submodule(name).named_parameters())
+        if target.initial_model
+        else {}
+    )
     change = {
         key: (value - start.get(key, 0)).detach() for key, value in dense.layer.named_parameters()
     }
@@ -46,11 +50,24 @@ def chain_signal(above: list[nn.Linear], z: Tensor, labels: Tensor) -> Tensor:
     return signal
 
 
+def least_squares(left: Tensor, right: Tensor, goal: Tensor) -> Tensor:
+    """The λ, slightly shrunk, for which Σ λᵢ leftᵢ rightᵢᵀ is nearest to `goal`."""
+    gram = (left @ left.T) * (right @ right.T)
+    ridge = (RIDGE * gram.diagonal().mean() + 1e-30) * torch.eye(len(gram), device=gram.device)
+    solved: Tensor = torch.linalg.solve_ex(gram + ridge, (left @ goal * right).sum(1)).result
+    return solved
+
+
 class DenseEquation:
     """The residual, with each neuron at equal weight and the row space partly whitened."""
 
     def __init__(
-        self, target: Target, dense: DenseLayer, space: RowSpace, whitening: float
+        self,
+        target: Target,
+        dense: DenseLayer,
+        space: RowSpace,
+        whitening: float,
+        neuron_floor: float = NEURON_FLOOR,
     ) -> None:
         self.dense, self.input_shape = dense, target.input_shape
         self.signed = target.initial_model is not None
@@ -63,7 +80,7 @@ class DenseEquation:
         rows = space.reduced if bias is None else torch.cat([space.reduced, bias[:, None]], 1)
         norms = rows.norm(dim=1)
         self.size = norms.norm()
-        self.neuron_weight = 1 / (norms + NEURON_FLOOR * norms[norms > 0].median())
+        self.neuron_weight = 1 / (norms + neuron_floor * norms[norms > 0].median())
         rows = rows * self.neuron_weight[:, None]
         _, strength, axes = torch.linalg.svd(rows, full_matrices=False)
         self.whitener = axes.T * (strength / strength[0] + WHITENING_FLOOR) ** -whitening
@@ -81,7 +98,9 @@ class DenseEquation:
     def logits(self, codes: Tensor) -> Tensor:
         return self._through_model(codes @ self.forward.T + self.offset)
 
-    def signal(self, codes: Tensor, labels: Tensor, sharpness: float, refresh: bool = True) -> Tensor:
+    def signal(
+        self, codes: Tensor, labels: Tensor, sharpness: float, refresh: bool = True
+    ) -> Tensor:
         """δ for each candidate, (m, neurons). Gradients flow through the layer's own gates."""
         scaled = F.linear(codes, self.forward / self.reach[:, None], self.offset / self.reach)
         if self.dense.above is None:
@@ -124,12 +143,18 @@ class DenseEquation:
 
     def least_squares(self, codes: Tensor, signal: Tensor) -> Tensor:
         """The multipliers that fit best with the candidates held still."""
-        left, right = signal * self.neuron_weight * self.unit, self._inputs(codes)
-        gram = (left @ left.T) * (right @ right.T)
-        ridge = RIDGE * gram.diagonal().mean() + 1e-20
-        gram = gram + ridge * torch.eye(len(gram), device=gram.device)
-        solved = torch.linalg.solve_ex(gram, (left @ self.goal * right).sum(1)).result
-        return solved.clamp(min=0.03)
+        left = signal * self.neuron_weight * self.unit
+        return least_squares(left, self._inputs(codes), self.goal).clamp(min=MULTIPLIER_FLOOR)
+
+    def off_margin(self, codes: Tensor, signal: Tensor, weights: Tensor) -> Tensor:
+        """Each candidate's squared relative distance from the margin that the strong ones share.
+
+        By homogeneity the margin is δ·z. Being above it is the lesser fault: many samples are.
+        """
+        margin = ((signal @ self.forward) * codes).sum(1) + signal @ self.offset
+        shared = (margin.detach() * weights**2).sum() / (weights**2).sum()
+        gap = margin / shared.abs().clamp(min=1e-20) - 1
+        return torch.where(gap < 0, gap, gap / 2).square()
 
     def constrain(self, multipliers: Tensor) -> None:
         if not self.signed:

@@ -19,7 +19,9 @@ def solve(options: Kkt, target: Target, dense: DenseLayer) -> Reconstruction:
     def make_term(space: RowSpace, first: Tensor) -> Term:
         equation = DenseEquation(target, dense, space, options.whitening)
         labels = predicted(equation.logits(first))
-        equation.calibrate(equation.signal(first, labels, SHARPNESS), float(first.norm(dim=1).mean()))
+        equation.calibrate(
+            equation.signal(first, labels, SHARPNESS), float(first.norm(dim=1).mean())
+        )
 
         def term(codes: Tensor, step: int, steps: int) -> Tensor:
             nonlocal labels

@@ -13,9 +13,9 @@ from attacks.ranking import best_first
 from attacks.structure import typical_input
 
 STEPS = 300
-SHARPNESS = (3.0, 9.0)
-PRIOR = 0.05
-PIXEL_STEP, MULTIPLIER_STEP = 0.05, 0.05
+SHARPNESS = (3.0, 9.0)  # of the gates, at the start and the end
+PRIOR = 0.05  # the image prior, against a misfit of at most 1
+PIXEL_STEP, MULTIPLIER_STEP = 0.05, 0.05  # as shares of the range, and of the first λ
 
 
 def gradient_sum(
@@ -23,11 +23,13 @@ def gradient_sum(
 ) -> tuple[Tensor, ...]:
     """Σ λ ∇θ margin, in one backward pass: no candidate's own gradient is ever formed."""
     weights = multipliers[:, None] * directions(logits, labels)
-    return torch.autograd.grad(logits, parameters, weights, create_graph=True, materialize_grads=True)
+    return torch.autograd.grad(
+        logits, parameters, weights, create_graph=True, materialize_grads=True
+    )
 
 
 def solve(options: Kkt, target: Target) -> Reconstruction:
-    weights = [p for p in target.model.parameters() if p.ndim > 1]
+    weights = [p.requires_grad_() for p in target.model.parameters() if p.ndim > 1]
     goals = [p.detach() for p in weights]
     if target.initial_model:
         initial = [p.detach() for p in target.initial_model.parameters() if p.ndim > 1]
@@ -65,5 +67,5 @@ def solve(options: Kkt, target: Target) -> Reconstruction:
     variables = [(x, PIXEL_STEP * (high - low)), (multipliers, MULTIPLIER_STEP)]
     minimise(loss, variables, target.steps(steps), steps, project)
     order = best_first(x, multipliers.abs(), center)
-    diagnostics = {"path": "general", "residual": misfit.item()}
-    return Reconstruction(x[order], labels[order], multipliers[order], diagnostics)  # type: ignore[arg-type]
+    diagnostics: dict[str, float | str] = {"path": "general", "residual": misfit.item()}
+    return Reconstruction(x[order], labels[order], multipliers[order], diagnostics)

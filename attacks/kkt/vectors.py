@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from attacks.descent import minimise
-from attacks.interface import Reconstruction, Target
+from attacks.interface import Target
 from attacks.kkt import Kkt
 from attacks.kkt.equation import MULTIPLIER_STEP, REFRESH, DenseEquation, trained_change
 from attacks.margins import balanced_labels
@@ -14,8 +14,8 @@ from attacks.rowspace import row_space
 from attacks.structure import DenseLayer
 
 STEPS = 1000
-CODE_STEP = 0.015
-SHARPNESS = (3.0, 9.0)
+CODE_STEP = 0.015  # as a share of a typical input's norm
+SHARPNESS = (3.0, 9.0)  # of the gates, at the start and the end
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class Inputs:
     diagnostics: dict[str, float | int | str]
 
 
-def fit_inputs(options: Kkt, target: Target, dense: DenseLayer, radius: float, until: float) -> Inputs | None:
+def fit_inputs(
+    options: Kkt, target: Target, dense: DenseLayer, radius: float, until: float
+) -> Inputs | None:
     """`radius` is a typical input's norm. None if the layer shows no signal."""
     space = row_space(trained_change(target, dense)[0], target.max_candidates)
     if not space.rank:
@@ -48,17 +50,12 @@ def fit_inputs(options: Kkt, target: Target, dense: DenseLayer, radius: float, u
         return residual
 
     variables = [(codes, CODE_STEP * radius), (multipliers, MULTIPLIER_STEP)]
-    minimise(loss, variables, target.steps(steps, 0, until), steps, lambda: equation.constrain(multipliers))
+    minimise(
+        loss,
+        variables,
+        target.steps(steps, 0, until),
+        steps,
+        lambda: equation.constrain(multipliers),
+    )
     diagnostics = {"path": "row space", "rank": space.rank, "residual": residual.item()}
     return Inputs(codes @ space.basis, labels, multipliers * equation.unit, diagnostics)
-
-
-def solve_points(options: Kkt, target: Target) -> Reconstruction:
-    from attacks.ranking import best_first
-    from attacks.structure import dense_layer
-    dense = dense_layer(target)
-    target.model.requires_grad_(False)
-    found = fit_inputs(options, target, dense, 1.2, 1)
-    x = found.vectors + dense.normalisation.center
-    order = best_first(x, found.multipliers.abs(), x[0])
-    return Reconstruction(x[order], found.labels[order], found.multipliers[order], found.diagnostics)

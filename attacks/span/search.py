@@ -17,13 +17,13 @@ from attacks.structure import DenseLayer, typical_input
 from attacks.unmixing import unmix_features
 
 UNMIXING_STEPS, INVERSION_STEPS, STEPS = 200, 50, 200
-CANDIDATES_PER_RANK, SPARE = 1.0, 8
+SPARE = 4  # candidates beyond one per direction
 BUDGET_SHARE = 0.75  # of the budget: more candidates cost time and find nothing more
 PIXEL_STEP = 0.1
 SHARED = 2  # the top directions, which every image has, and so do not count as "inside"
-PRIOR, CONTRAST = 1.0, 0.5
+PRIOR, CONTRAST = 1.0, 0.5  # the image prior; it also smooths the stride's checkerboard away
 REPULSION, JITTER = 1.5, 0.03  # faded out before the end, since it also distorts
-COVERAGE, RIDGE = 2.0, 0.01
+COVERAGE, RIDGE = 3.0, 0.01  # pulls candidates towards directions that none explains yet
 LIVE = 1.1  # a neuron whose row is not this much longer than the shortest was never trained
 
 Term = Callable[[Tensor, int, int], Tensor]
@@ -43,15 +43,19 @@ def _outside(energy: Tensor, codes: Tensor) -> Tensor:
     return ((energy - codes.square().sum(1)) / own.clamp(min=1e-20)).clamp(min=1e-6)
 
 
-def _uncovered(features: Tensor, energy: Tensor, codes: Tensor) -> Tensor:
+def uncovered(features: Tensor, energy: Tensor, codes: Tensor) -> Tensor:
     """Σ log of the share of each basis direction that the candidates' features cannot express."""
     scale = energy.clamp(min=1e-20).rsqrt()[:, None]
     with torch.no_grad():
-        gram = features @ features.T * scale * scale.T + RIDGE * torch.eye(len(codes), device=codes.device)
+        gram = features @ features.T * scale * scale.T + RIDGE * torch.eye(
+            len(codes), device=codes.device
+        )
         best = torch.linalg.solve_ex(gram, codes * scale).result
     # The least-squares coefficients are optimal, so holding them still leaves the gradient exact.
     rebuilt = (best * scale).T @ features
-    covered = 2 * (best * scale * codes).sum(0) - rebuilt.square().sum(1) - RIDGE * best.square().sum(0)
+    covered = (
+        2 * (best * scale * codes).sum(0) - rebuilt.square().sum(1) - RIDGE * best.square().sum(0)
+    )
     return (1.01 - covered).clamp(min=1e-3).log().sum()
 
 
@@ -69,12 +73,16 @@ def search(
     if not space.rank:
         return Reconstruction(weight.new_zeros(0, *target.input_shape), diagnostics=diagnostics)
     most = max(1, round(BUDGET_SHARE * target.max_candidates))
-    count = min(most, round(CANDIDATES_PER_RANK * space.rank) + SPARE)
+    count = min(most, space.rank + SPARE)
     x = random_images(target, count)
     if options.unmix:
-        sources = unmix_features(space.basis, min(count, space.rank), options.scaled(UNMIXING_STEPS))
+        sources = unmix_features(
+            space.basis, min(count, space.rank), options.scaled(UNMIXING_STEPS)
+        )
         inverting = options.scaled(INVERSION_STEPS)
-        x[: len(sources)] = invert(target, dense, sources, target.steps(inverting, 0.1, 0.3), inverting)
+        x[: len(sources)] = invert(
+            target, dense, sources, target.steps(inverting, 0.1, 0.3), inverting
+        )
     starts = x.clone()
     term = make_term(space, dense.features(x) @ space.basis.T) if make_term else None
     steps = options.main_steps(STEPS)
@@ -87,7 +95,7 @@ def search(
         total = (
             _outside(energy, codes).log().sum()
             + options.prior * PRIOR * clutter(x, CONTRAST).sum()
-            + options.coverage * COVERAGE * _uncovered(features, energy, codes)
+            + options.coverage * COVERAGE * uncovered(features, energy, codes)
             - options.repulsion * REPULSION * fade * log_volume(own, JITTER)
         )
         return total + term(codes, step, steps) if term else total

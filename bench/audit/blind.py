@@ -42,22 +42,36 @@ def _plan(target: Target) -> tuple[int, int, dict[str, Attack]]:
     """The signal's rank, the candidates that it supports, and the attacks that apply."""
     dense = dense_layer(target)
     if dense and dense.normalisation:
-        rank = image_row_space(dense.layer.weight.detach(), target.input_shape, MOST_CANDIDATES).rank
-        attacks: dict[str, Attack] = {f"kkt, restart {i}": Kkt() for i in (1, 2, 3 if rank < 150 else 2)}
+        rank = image_row_space(
+            dense.layer.weight.detach(), target.input_shape, MOST_CANDIDATES
+        ).rank
+        attacks: dict[str, Attack] = {
+            f"kkt, restart {i}": Kkt() for i in (1, 2, 3 if rank < 150 else 2)
+        }
         return rank, min(MOST_CANDIDATES, 2 * rank + 16), attacks
     if dense:
         rank = row_space(dense.layer.weight.detach(), MOST_CANDIDATES).rank
         return rank, min(CONVOLUTIONAL_CANDIDATES, rank + 8), {"kkt": Kkt(), "span": Span()}
     matrices = [p.detach().flatten(1) for p in target.model.parameters() if p.ndim > 1]
-    ranks = [row_space(w[:512], MOST_CANDIDATES).rank for w in matrices if min(w.shape) >= SMALLEST_MATRIX]
-    return max(ranks, default=0), GENERAL_CANDIDATES, {f"kkt, restart {i}": Kkt(effort="quick") for i in (1, 2)}
+    ranks = [
+        row_space(w[:512], MOST_CANDIDATES).rank
+        for w in matrices
+        if min(w.shape) >= SMALLEST_MATRIX
+    ]
+    return (
+        max(ranks, default=0),
+        GENERAL_CANDIDATES,
+        {f"kkt, restart {i}": Kkt(effort="quick") for i in (1, 2)},
+    )
 
 
 def rank_by_confidence(runs: list[Tensor], center: Tensor) -> tuple[Tensor, Tensor]:
     """Distinct images and their confidence, best first, from runs that are each best first."""
     scores = []
     for index, run in enumerate(runs):
-        others = [correlations(run, other, center).amax(1) for other in runs[:index] + runs[index + 1 :]]
+        others = [
+            correlations(run, other, center).amax(1) for other in runs[:index] + runs[index + 1 :]
+        ]
         agreement = torch.stack(others).mean(0).clamp(0, 1) if others else torch.ones(len(run))
         standing = 1 - torch.arange(len(run)) / len(run)
         scores.append(agreement**AGREEMENT_POWER * standing)
@@ -70,7 +84,9 @@ def rank_by_confidence(runs: list[Tensor], center: Tensor) -> tuple[Tensor, Tens
 
 def attack_blind(target: Target, most: int | None) -> Findings:
     rank, supported, attacks = _plan(target)
-    notes = [f"{rank} direction(s) of the weights stand above the noise of a random initialisation."]
+    notes = [
+        f"{rank} direction(s) of the weights stand above the noise of a random initialisation."
+    ]
     runs = []
     target = replace(target, max_candidates=max(supported, most or 0))
     for seed, (name, attack) in enumerate(attacks.items() if rank else ()):
@@ -78,11 +94,17 @@ def attack_blind(target: Target, most: int | None) -> Findings:
         started = time.perf_counter()
         result = run_attack(attack, target, seed)
         # Candidates with no multiplier are an attack's second opinions on the others.
-        fitted = result.candidates if result.multipliers is None else result.candidates[result.multipliers != 0]
+        fitted = (
+            result.candidates
+            if result.multipliers is None
+            else result.candidates[result.multipliers != 0]
+        )
         runs += [fitted.clamp(0, 1)] if len(fitted) else []
         notes.append(f"{name}: {len(fitted)} candidates in {time.perf_counter() - started:.0f} s.")
     if not runs:
-        return Findings(np.zeros((0, *target.input_shape), np.float32), np.zeros(0, np.float32), rank, notes)
+        return Findings(
+            np.zeros((0, *target.input_shape), np.float32), np.zeros(0, np.float32), rank, notes
+        )
     images, confidence = rank_by_confidence(runs, typical_input(target).cpu())
     count = most or supported
     return Findings(images[:count].numpy(), confidence[:count].numpy(), rank, notes)

@@ -38,7 +38,9 @@ def _load(path: Path) -> object:
     if is_safetensors:
         with safetensors.safe_open(path, "pt") as tensors:
             # The format keeps no order, so put layer 2 before layer 10.
-            names = sorted(tensors.keys(), key=lambda name: re.sub(r"\d+", lambda m: m[0].zfill(9), name))
+            names = sorted(
+                tensors.keys(), key=lambda name: re.sub(r"\d+", lambda m: m[0].zfill(9), name)
+            )
             check_size(sum(int(np.prod(tensors.get_slice(name).get_shape())) for name in names))
             return {name: tensors.get_tensor(name) for name in names}
     with torch.serialization.safe_globals(HARMLESS), warnings.catch_warnings():
@@ -53,7 +55,9 @@ def check_size(parameters: int) -> None:
         )
 
 
-def _state_dicts(value: object, where: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], State]]:
+def _state_dicts(
+    value: object, where: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], State]]:
     if not isinstance(value, Mapping) or len(where) > 4:
         return
     named = {key: item for key, item in value.items() if isinstance(key, str)}

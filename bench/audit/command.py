@@ -74,7 +74,9 @@ def _contact_sheet(images: np.ndarray) -> bytes:
         return png(page)
     tiles = [tile(image) for image in images]
     across, down = tiles[0].width + GAP, tiles[0].height + GAP
-    page = Image.new("RGB", (across * min(PER_ROW, len(tiles)), down * -(-len(tiles) // PER_ROW)), "white")
+    page = Image.new(
+        "RGB", (across * min(PER_ROW, len(tiles)), down * -(-len(tiles) // PER_ROW)), "white"
+    )
     for index, image in enumerate(tiles):
         page.paste(image, (index % PER_ROW * across, index // PER_ROW * down))
     return png(page)
@@ -95,10 +97,17 @@ def _verdict(found: Findings, scored: Scored | None) -> str:
 
 
 def _write_scores(scored: Scored, folder: Path) -> None:
-    rows = [[spreadsheet_text(leak.name), leak.candidate, leak.ssim, leak.rival_ssim] for leak in scored.leaks]
+    rows = [
+        [spreadsheet_text(leak.name), leak.candidate, leak.ssim, leak.rival_ssim]
+        for leak in scored.leaks
+    ]
     leaks, scores, matches = (folder / name for name in SCORED_FILES)
     write_atomically(leaks, csv_text([["file", "candidate", "ssim", "rival_ssim"], *rows]).encode())
-    columns = {"file": scored.names, "candidate": scored.matches.candidate, **image_columns(scored.matches)}
+    columns = {
+        "file": scored.names,
+        "candidate": scored.matches.candidate,
+        **image_columns(scored.matches),
+    }
     write_table(pa.table(columns, metadata={FORMAT_KEY: str(TABLE_FORMAT)}).sort_by("file"), scores)
     write_atomically(matches, scored.picture)
 

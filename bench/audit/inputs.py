@@ -16,7 +16,9 @@ def parse_shape(text: str) -> tuple[int, ...]:
         raise InputError(f"--input-shape {text!r} must be CxHxW, such as 3x32x32")
     shape = tuple(map(int, parts))
     if shape[0] not in (1, 3):
-        raise InputError(f"--input-shape {text!r} must be CxHxW with 1 or 3 channels, channels first")
+        raise InputError(
+            f"--input-shape {text!r} must be CxHxW with 1 or 3 channels, channels first"
+        )
     check_image_shape(shape, scored=False)
     return shape
 
@@ -29,7 +31,9 @@ def parse_values(flag: str, text: str, shape: tuple[int, ...]) -> Tensor:
         else:
             values = np.array(re.split(r"[,;\s]+", text.strip(" ()[],")), np.float32).squeeze()
     except (OSError, ValueError, EOFError, AttributeError) as error:
-        raise InputError(f"{flag} {text!r} is not numbers or an .npy file ({describe(error)})") from None
+        raise InputError(
+            f"{flag} {text!r} is not numbers or an .npy file ({describe(error)})"
+        ) from None
     channels, height, width = shape
     if values.shape in ((), (channels,)):
         values = values.reshape(-1, 1, 1)

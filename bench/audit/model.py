@@ -34,7 +34,9 @@ def _plain_mlp(state: State, input_shape: tuple[int, ...]) -> tuple[nn.Module, s
     for name, tensor in state.items():
         layer = shapes.get(name.removesuffix("weight").removesuffix("bias"))
         if tensor.ndim and (layer is None or tensor.shape not in (layer, layer[:1])):
-            raise InputError(f"this is not a plain MLP: it has {name} {tuple(tensor.shape)}; {NEEDS_MODEL}")
+            raise InputError(
+                f"this is not a plain MLP: it has {name} {tuple(tensor.shape)}; {NEEDS_MODEL}"
+            )
     size = math.prod(input_shape)
     order = _chain(shapes, size)
     if not order:
@@ -105,12 +107,16 @@ def _fill(model: nn.Module, state: State, spec: str) -> None:
         ],
     }
     if any(problems.values()):
-        listed = [f"{len(keys)} {what} ({', '.join(keys[:3])})" for what, keys in problems.items() if keys]
+        listed = [
+            f"{len(keys)} {what} ({', '.join(keys[:3])})" for what, keys in problems.items() if keys
+        ]
         raise InputError(f"the checkpoint's keys do not fit --model {spec}: {'; '.join(listed)}")
     model.load_state_dict(state, strict=False)
 
 
-def build_model(state: State, spec: str | None, input_shape: tuple[int, ...]) -> tuple[nn.Module, str]:
+def build_model(
+    state: State, spec: str | None, input_shape: tuple[int, ...]
+) -> tuple[nn.Module, str]:
     """The network in eval mode, and a sentence on what it was taken to be."""
     if spec is None:
         return _plain_mlp(state, input_shape)

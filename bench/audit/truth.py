@@ -6,7 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.datasets.arrays import as_pixels, check_image_shape, tidy_images, tidy_labels, with_channels
+from bench.datasets.arrays import (
+    as_pixels,
+    check_image_shape,
+    tidy_images,
+    tidy_labels,
+    with_channels,
+)
 from bench.datasets.files import read_folder, read_npz
 from bench.datasets.split import MOST_CONTROLS
 from bench.errors import InputError
@@ -21,7 +27,9 @@ class NamedImages:
     fingerprints: list[bytes]
 
     def take(self, rows: list[int]) -> "NamedImages":
-        return NamedImages(self.pixels[rows], [self.names[i] for i in rows], [self.fingerprints[i] for i in rows])
+        return NamedImages(
+            self.pixels[rows], [self.names[i] for i in rows], [self.fingerprints[i] for i in rows]
+        )
 
 
 @dataclass(frozen=True)
@@ -57,15 +65,24 @@ def _read(flag: str, path: Path, shape: tuple[int, ...]) -> NamedImages:
             if labels is not None:
                 tidy_labels(labels, len(pixels))
             if pixels.shape[1:] != shape:
-                raise InputError(f"its images have shape {pixels.shape[1:]}, but the input has {shape}")
+                raise InputError(
+                    f"its images have shape {pixels.shape[1:]}, but the input has {shape}"
+                )
             names = [f"{path.name}[{index}]" for index in range(len(pixels))]
     except InputError as error:
         raise InputError(f"{flag}: {error}") from None
-    prints = [hashlib.sha256((image * 255).round().astype(np.uint8).tobytes()).digest() for image in pixels]
-    return NamedImages(pixels, names, prints).take(sorted(range(len(names)), key=prints.__getitem__))
+    prints = [
+        hashlib.sha256((image * 255).round().astype(np.uint8).tobytes()).digest()
+        for image in pixels
+    ]
+    return NamedImages(pixels, names, prints).take(
+        sorted(range(len(names)), key=prints.__getitem__)
+    )
 
 
-def read_truth(train: Path | None, control: Path | None, shape: tuple[int, ...]) -> tuple[NamedImages, NamedImages] | None:
+def read_truth(
+    train: Path | None, control: Path | None, shape: tuple[int, ...]
+) -> tuple[NamedImages, NamedImages] | None:
     if not (train or control):
         return None
     if not (train and control):
@@ -86,9 +103,16 @@ def score_audit(members: NamedImages, controls: NamedImages, candidates: np.ndar
     matches = match_images(members.pixels, controls.pixels, candidates)
     decoys = match_decoys(len(members.names), controls.pixels, candidates)
     leaks = [
-        Leak(members.names[i], int(matches.candidate[i]), float(matches.ssim[i]), float(matches.rival_ssim[i]))
+        Leak(
+            members.names[i],
+            int(matches.candidate[i]),
+            float(matches.ssim[i]),
+            float(matches.rival_ssim[i]),
+        )
         for i in np.argsort(-matches.ssim)
         if matches.recovered[i]
     ]
     picture = gallery(members.pixels, controls.pixels, candidates, matches)
-    return Scored(members.names, matches, leaks, int(decoys.recovered.sum()), len(decoys.recovered), picture)
+    return Scored(
+        members.names, matches, leaks, int(decoys.recovered.sum()), len(decoys.recovered), picture
+    )

@@ -106,7 +106,9 @@ def tidy_labels(raw: Any, count: int) -> np.ndarray:
     if labels.ndim != 1:
         raise InputError(f"labels of shape {labels.shape} are not one class per image")
     if len(labels) != count:
-        raise InputError(f"images and labels differ in length: {count} images, {len(labels)} labels")
+        raise InputError(
+            f"images and labels differ in length: {count} images, {len(labels)} labels"
+        )
     if labels.dtype.kind in "SU":
         return labels.astype(str)
     if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all() or (labels % 1).any():

@@ -43,7 +43,9 @@ class _Server:
             raise InputError(f"cannot write a temporary file: {error}") from error
         environment = {
             **os.environ,
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), *sys.path])),
+            "PYTHONPATH": os.pathsep.join(
+                filter(None, [str(Path(__file__).parents[2]), *sys.path])
+            ),
             "TMPDIR": str(self.scratch),
         }
         self.process = subprocess.Popen(

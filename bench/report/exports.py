@@ -31,8 +31,12 @@ COLUMNS = [
     Column("recovered_sd", "sd", ".1f", "standard deviation of recovered over seeds"),
     Column("false_recovered", "false", ".3g", "unseen decoys that passed the same test"),
     Column("near_exact", "near exact", ".4g", "recovered, with SSIM of 0.8 or more"),
-    Column("over_inversion", "vs inversion", "+.4g", "recovered less model inversion's, seed by seed"),
-    Column("embeddings_recovered", "embeddings", ".4g", "recovered embeddings of a frozen backbone"),
+    Column(
+        "over_inversion", "vs inversion", "+.4g", "recovered less model inversion's, seed by seed"
+    ),
+    Column(
+        "embeddings_recovered", "embeddings", ".4g", "recovered embeddings of a frozen backbone"
+    ),
     Column("ssim_mean", "SSIM", ".2f", "mean over the training images"),
     Column("margin_recall", "margin recall", ".2f", "share of margin samples recovered"),
     Column("test_accuracy", "accuracy", ".3f", "the victim's, on the controls"),
@@ -99,7 +103,9 @@ def export_tables(summary: pd.DataFrame) -> dict[str, str]:
     alignment = "".join("r" if c.form else "l" for c in columns)
     tabular = [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", latex[0], r"\hline", *latex[1:]]
     return {
-        "csv": csv_text([[c.key for c in columns], *([raw(c, row[c.key]) for c in columns] for row in rows)]),
+        "csv": csv_text(
+            [[c.key for c in columns], *([raw(c, row[c.key]) for c in columns] for row in rows)]
+        ),
         "md": "\n".join(markdown) + "\n",
         "tex": "\n".join([*tabular, r"\hline", r"\end{tabular}", ""]),
     }

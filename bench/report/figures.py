@@ -70,7 +70,9 @@ def _panel(name: str, title: str, draw: Callable[[Axes], None]) -> Panel:
     figure.set_size_inches(4.2, height)
     axes.set_position((0.135, below / height, 0.83, 2.45 / height))
     axes.set_title("\n".join(textwrap.wrap(_short(title, 90), 46)))
-    figure.legend(handles, labels, loc="upper center", ncols=2, bbox_to_anchor=(0.5, (below - 0.42) / height))
+    figure.legend(
+        handles, labels, loc="upper center", ncols=2, bbox_to_anchor=(0.5, (below - 0.42) / height)
+    )
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=160)
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
@@ -83,7 +85,11 @@ def _blind(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def _look(index: int) -> dict[str, Any]:
-    return {"color": COLOURS[index % 8], "marker": MARKERS[(index + index // 8) % 8], "markersize": 5}
+    return {
+        "color": COLOURS[index % 8],
+        "marker": MARKERS[(index + index // 8) % 8],
+        "markersize": 5,
+    }
 
 
 class _Plots:
@@ -115,7 +121,16 @@ class _Plots:
         ]
         for mask, label, colour, marker in groups:
             part = points[mask]
-            axes.scatter(part.margin, part.ssim, 11, colour, marker=marker, linewidths=0.7, alpha=0.8, gid=label)
+            axes.scatter(
+                part.margin,
+                part.ssim,
+                11,
+                colour,
+                marker=marker,
+                linewidths=0.7,
+                alpha=0.8,
+                gid=label,
+            )
         axes.axhline(RECOVERED_SSIM, color="#555555", linewidth=0.7, linestyle="--")
         axes.set(xlabel=f"margin (n = {best.n})", ylabel="SSIM", ylim=(-0.05, 1.03))
 
@@ -134,9 +149,17 @@ class _Plots:
         rows = rows[rows.n == rows.n.max()]
         seconds = rows.attack_seconds.clip(lower=0.01)
         for own, look in self._series(rows):
-            axes.plot(seconds[own.index], own.recovered, clip_on=False, **look | {"linestyle": "", "markersize": 7})
+            axes.plot(
+                seconds[own.index],
+                own.recovered,
+                clip_on=False,
+                **look | {"linestyle": "", "markersize": 7},
+            )
         axes.set(xscale="log", xlabel="attack seconds", ylabel=f"recovered of {rows.n.max()}")
-        axes.set(xlim=(seconds.min() / 4, seconds.max() * 4), ylim=(0, max(1, 1.08 * rows.recovered.max())))
+        axes.set(
+            xlim=(seconds.min() / 4, seconds.max() * 4),
+            ylim=(0, max(1, 1.08 * rows.recovered.max())),
+        )
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -150,9 +173,15 @@ class _Plots:
         axes.set_ylim(0, max(1, 1.08 * best.recovered.max()))
 
 
-def draw_figures(cells: pd.DataFrame, samples: pd.DataFrame, summary: pd.DataFrame) -> list[Section]:
+def draw_figures(
+    cells: pd.DataFrame, samples: pd.DataFrame, summary: pd.DataFrame
+) -> list[Section]:
     plots = _Plots(cells, samples)
-    with_ssim = summary.merge(cells[cells.cell.isin(samples.dropna(subset="ssim").cell)][["dataset", "victim"]].drop_duplicates())
+    with_ssim = summary.merge(
+        cells[cells.cell.isin(samples.dropna(subset="ssim").cell)][
+            ["dataset", "victim"]
+        ].drop_duplicates()
+    )
     rivals = _blind(summary).dropna(subset="test_accuracy")
     rivals = rivals[rivals.groupby(["dataset", "n"]).victim.transform("nunique") > 1]
     by_victim, apart = ["dataset", "victim"], " A star marks an attack that is ranked apart."

@@ -36,7 +36,9 @@ def merge(runs: Sequence[Results]) -> tuple[pd.DataFrame, pd.DataFrame]:
     for kind in KINDS:
         clash = cells.groupby(kind)[f"{kind}_digest"].transform("nunique") > 1
         cells.loc[clash, kind] += " #" + cells.loc[clash, f"{kind}_digest"].str[:6]
-    clash = cells.groupby(["dataset", "victim", "n", "attack"]).max_candidates.transform("nunique") > 1
+    clash = (
+        cells.groupby(["dataset", "victim", "n", "attack"]).max_candidates.transform("nunique") > 1
+    )
     cells.loc[clash, "attack"] += " (budget " + cells.loc[clash, "max_candidates"].astype(str) + ")"
     scored_first = cells.loc[(cells.status != "ok").sort_values(kind="stable").index]
     return scored_first.drop_duplicates(CELL).sort_index(), samples
@@ -48,7 +50,11 @@ def summarise(cells: pd.DataFrame) -> pd.DataFrame:
     paired = ["dataset", "victim", "n", "seed", "max_candidates"]
     names = scored.options.map(lambda text: json.loads(text)["attack"]["name"])
     baseline = scored[(names == BASELINE) & ~scored.oracle_tuned].groupby(paired).recovered.max()
-    scored = scored.join(baseline.rename("baseline"), on=paired) if len(baseline) else scored.assign(baseline=float("nan"))
+    scored = (
+        scored.join(baseline.rename("baseline"), on=paired)
+        if len(baseline)
+        else scored.assign(baseline=float("nan"))
+    )
     scored["over_inversion"] = scored.recovered - scored.baseline
 
     groups = scored.groupby(GROUP, sort=False)
@@ -64,5 +70,12 @@ def summarise(cells: pd.DataFrame) -> pd.DataFrame:
     summary["rank"] = summary.groupby(contest).merit.rank(method="min", ascending=False)
     summary.loc[summary.oracle_tuned.astype(bool), "rank"] = float("nan")
     summary["place"] = summary.groupby(["dataset", "victim"], sort=False).ngroup()
-    order = {"place": True, "n": True, "oracle_tuned": True, "knowledge": False, "max_candidates": True, "merit": False}
+    order = {
+        "place": True,
+        "n": True,
+        "oracle_tuned": True,
+        "knowledge": False,
+        "max_candidates": True,
+        "merit": False,
+    }
     return summary.sort_values(list(order), ascending=list(order.values()), ignore_index=True)

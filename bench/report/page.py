@@ -62,7 +62,9 @@ def _galleries(scored: pd.DataFrame) -> tuple[dict[str, list[dict[str, Any]]], i
         if content:
             pictures[row["cell"]], room = row | {"image": content}, room - len(content)
     galleries = {}
-    for (dataset, victim, n, seed), group in scored.groupby(["dataset", "victim", "n", "seed"], sort=False):
+    for (dataset, victim, n, seed), group in scored.groupby(
+        ["dataset", "victim", "n", "seed"], sort=False
+    ):
         order = group.sort_values(["knowledge", "recovered", "ssim_mean"], ascending=False).cell
         if shown := [pictures[cell] for cell in order if cell in pictures]:
             galleries[f"{dataset} · {victim} · n = {n} · seed {seed}"] = shown
@@ -74,7 +76,11 @@ def _provenance(cells: pd.DataFrame) -> list[dict[str, str]]:
     for kind in KINDS:
         for row in cells.drop_duplicates(kind).to_dict("records"):
             options = json.loads(row["options"])[kind]
-            settings = [f"{key} = {json.dumps(value)}" for key, value in options.items() if value is not None]
+            settings = [
+                f"{key} = {json.dumps(value)}"
+                for key, value in options.items()
+                if value is not None
+            ]
             source = [f"from {row['data_source']}"] * (kind == "dataset")
             lines.append(
                 {
@@ -87,7 +93,9 @@ def _provenance(cells: pd.DataFrame) -> list[dict[str, str]]:
     return lines
 
 
-def run_page(title: str, cells: pd.DataFrame, summary: pd.DataFrame, sections: Sequence[Section]) -> str:
+def run_page(
+    title: str, cells: pd.DataFrame, summary: pd.DataFrame, sections: Sequence[Section]
+) -> str:
     scored = cells[cells.status == "ok"]
     columns, rows = presented(summary)
     galleries, left_out = _galleries(scored)
@@ -112,11 +120,15 @@ def run_page(title: str, cells: pd.DataFrame, summary: pd.DataFrame, sections: S
         hero=max(blind, key=lambda cell: cell["recovered"], default=None),
         columns=columns,
         rows=rows,
-        filters={key: list(dict.fromkeys(summary[key])) for key in ("dataset", "victim", "n", "attack")},
+        filters={
+            key: list(dict.fromkeys(summary[key])) for key in ("dataset", "victim", "n", "attack")
+        },
         sections=sections,
         galleries=galleries,
         pictures_left_out=left_out,
-        problems=cells[cells.status != "ok"].sort_values("status", key=lambda s: s == "skipped", kind="stable").to_dict("records"),
+        problems=cells[cells.status != "ok"]
+        .sort_values("status", key=lambda s: s == "skipped", kind="stable")
+        .to_dict("records"),
         provenance=_provenance(cells),
         machines=machines,
     )

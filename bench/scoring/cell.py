@@ -32,7 +32,9 @@ def margins(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def image_columns(matches: Matches) -> Columns:
-    return {name: value for name, value in vars(matches).items() if name not in ("candidate", "rival")}
+    return {
+        name: value for name, value in vars(matches).items() if name not in ("candidate", "rival")
+    }
 
 
 def _join(members: Columns, decoys: Columns) -> Columns:

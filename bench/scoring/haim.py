@@ -23,7 +23,9 @@ def _ssim_3x3(a: Tensor, b: Tensor) -> Tensor:
     mean_a, mean_b = local(a), local(b)
     product, squares = mean_a * mean_b, mean_a**2 + mean_b**2
     light = (2 * product + 0.01**2) / (squares + 0.01**2)
-    structure = (2 * (local(a * b) - product) + 0.03**2) / (local(a * a + b * b) - squares + 0.03**2)
+    structure = (2 * (local(a * b) - product) + 0.03**2) / (
+        local(a * a + b * b) - squares + 0.03**2
+    )
     return (light * structure).mean((1, 2, 3))
 
 

@@ -45,7 +45,9 @@ def sheet(rows: dict[str, list[np.ndarray]], captions: list[tuple[str, str]]) ->
         for column, image in enumerate(row):
             page.paste(image, (MARGIN + column * across, level * down))
     for column, (text, colour) in enumerate(captions):
-        draw.text((MARGIN + column * across + width // 2, len(rows) * down), text, colour, font, "ma")
+        draw.text(
+            (MARGIN + column * across + width // 2, len(rows) * down), text, colour, font, "ma"
+        )
     return png(page)
 
 
@@ -61,7 +63,9 @@ def gallery(
         "unseen": list(controls[matches.rival[best]]),
     }
     captions = [
-        (f"{matches.ssim[i]:.2f} yes", PASSED) if matches.recovered[i] else (f"{matches.ssim[i]:.2f} no", INK)
+        (f"{matches.ssim[i]:.2f} yes", PASSED)
+        if matches.recovered[i]
+        else (f"{matches.ssim[i]:.2f} no", INK)
         for i in best
     ]
     return sheet(rows, captions)

@@ -1,0 +1,41 @@
+"""Images as coordinates in a subspace of what a dense layer reads."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from attacks.structure import TYPICAL_CONTRAST, DenseLayer
+
+
+@dataclass(frozen=True)
+class Fit:
+    images: Tensor
+    labels: Tensor
+    multipliers: Tensor
+
+
+class PixelSpace:
+    """center + codes · atoms, where the codes are coordinates in the orthonormal `basis`."""
+
+    def __init__(self, dense: DenseLayer, basis: Tensor) -> None:
+        assert dense.normalisation
+        self.basis, self.shape = basis, tuple(dense.normalisation.center.shape)
+        self.center = dense.normalisation.center.flatten()
+        self.gain = dense.normalisation.gain.flatten()
+        self.atoms = basis / self.gain
+        self.radius = TYPICAL_CONTRAST * float(self.gain.norm())  # a typical image's codes' norm
+
+    def shaped(self, flat: Tensor) -> Tensor:
+        return flat.view(-1, *self.shape)
+
+    def images(self, codes: Tensor) -> Tensor:
+        return self.shaped(torch.addmm(self.center, codes, self.atoms))
+
+    def codes(self, images: Tensor) -> Tensor:
+        return (images.flatten(1) - self.center) * self.gain @ self.basis.T
+
+
+def out_of_bounds(images: Tensor) -> Tensor:
+    """Each image's mean squared excess over [0, 1]."""
+    return (images - images.detach().clamp(0, 1)).square().mean((1, 2, 3))

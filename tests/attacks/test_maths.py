@@ -1,0 +1,136 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from attacks import Target
+from attacks.gates import SurrogateGates, scale_free_gate
+from attacks.haim import haim_loss
+from attacks.kkt.equation import UPPER_SHARPNESS, DenseEquation
+from attacks.kkt.general import gradient_sum
+from attacks.priors import clutter, log_energy, log_volume
+from attacks.ranking import best_first
+from attacks.rowspace import RowSpace, row_space
+from attacks.span.search import RIDGE, uncovered
+from attacks.spectrum import image_row_space
+from attacks.structure import dense_layer, typical_input
+from tests.conftest import digits
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+class Stranger(nn.Module):
+    """Declares its layers out of order, and normalises and activates in `forward`."""
+
+    def __init__(self, outputs=1, activation=F.relu):
+        super().__init__()
+        self.out, self.middle, self.first = nn.Linear(9, outputs), nn.Linear(7, 9), nn.Linear(16, 7)
+        self.activation = activation
+
+    def forward(self, x):
+        h = self.activation(self.first((x.view(len(x), -1) - 0.25) / 0.5))
+        return self.out(self.activation(self.middle(h)))
+
+
+def target_of(model, classes=2):
+    return Target(model, (1, 4, 4), (0.0, 1.0), classes, 6)
+
+
+def test_structure_is_found_by_running_the_model():
+    model = Stranger()
+    dense = dense_layer(target_of(model))
+    assert (dense.layer, dense.above) == (model.first, [model.middle, model.out])
+    assert (dense.normalisation.gain == 2).all()
+    assert (typical_input(target_of(model)) == 0.25).all()
+    assert dense_layer(target_of(Stranger(activation=torch.tanh))).above is None
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("path", ["chain", "autograd"])
+def test_row_space_path_equals_the_general_path(classes, path):
+    model = Stranger(1 if classes == 2 else classes)
+    for layer in (model.first,):  # equal row norms, so both paths soften the same gates
+        norms = torch.cat([layer.weight, layer.bias[:, None]], 1).norm(dim=1).detach()
+        layer.weight.data /= norms[:, None]
+        layer.bias.data /= norms
+    target = target_of(model, classes)
+    dense = dense_layer(target)
+    if path == "autograd":
+        dense = type(dense)(model, dense.layer, None, dense.normalisation)
+    space = RowSpace(model.first.weight.detach(), torch.eye(16), torch.ones(16), 0.0)
+    equation = DenseEquation(target, dense, space, whitening=0.5)
+    x, labels, multipliers = torch.rand(6, 1, 4, 4), torch.arange(6) % classes, torch.rand(6)
+
+    codes = dense.features(x)
+    fast = equation.fitted(codes, equation.signal(codes, labels, UPPER_SHARPNESS), multipliers)
+    with SurrogateGates(lambda z: scale_free_gate(z, UPPER_SHARPNESS)):
+        logits = model(x)
+    weight, bias = gradient_sum(logits, labels, multipliers, list(model.first.parameters()))
+    general = equation.neuron_weight[:, None] * torch.cat([weight, bias[:, None]], 1)
+    torch.testing.assert_close(fast, general @ equation.whitener, rtol=1e-3, atol=1e-6)
+
+
+def test_haim_loss_and_gradients_equal_plain_autograd():
+    first, second, last = nn.Linear(5, 7), nn.Linear(7, 6, False), nn.Linear(6, 1, False)
+    model = nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(), last).double()
+    x = (2 * torch.randn(4, 5).double()).requires_grad_()
+    lam, labels = torch.rand(4).double().requires_grad_(), torch.arange(4) % 2
+    ours = haim_loss(model, x, torch.zeros(5), lam, labels, 0.5, 3.0)
+
+    def relu(z):  # ReLU's value, with softplus's derivatives
+        soft = F.softplus(z, 3.0, 1000)
+        return z.relu().detach() + soft - soft.detach()
+
+    outputs = last(relu(second(relu(first(x)))))[:, 0]
+    plain = (x - 1).relu().square().sum() + (-1 - x).relu().square().sum()
+    plain = plain + 5 * (0.5 - lam).relu().square().sum()
+    for parameter in model.parameters():
+        each = [torch.autograd.grad(out, parameter, create_graph=True)[0] for out in outputs]
+        fitted = sum(a * (2 * y - 1) * g for a, y, g in zip(lam, labels, each, strict=True)) / 4
+        plain = plain + (parameter.detach() - fitted).square().sum()
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, [x, lam]) for loss in (ours, plain)))
+
+
+@pytest.mark.parametrize("shape", [(200, 500), (500, 200)])
+@pytest.mark.parametrize("rank", [0, 1, 30])
+def test_row_space_finds_a_planted_rank(shape, rank):
+    rows = torch.randn(rank, shape[1])
+    space = row_space(torch.randn(shape[0], rank) @ rows + 0.1 * torch.rand(shape) - 0.05, 100)
+    assert space.rank == rank
+    assert (rows - rows @ space.basis.T @ space.basis).norm() <= 0.02 * rows.norm()
+
+
+def test_low_frequencies_show_images_that_noise_hides():
+    images = F.interpolate(torch.tensor(digits()[0][:10, None]) / 255, 64, mode="bilinear")
+    mixing = torch.linalg.qr(torch.randn(200, 10)).Q
+    weight = 28 * mixing @ F.normalize(images.flatten(1)) + torch.randn(200, 4096)
+    assert image_row_space(weight, (1, 64, 64), 50).rank >= row_space(weight, 50).rank + 2
+
+
+def test_gradients_written_by_hand_equal_autograd():
+    edge = torch.randn(3, 2, 9, dtype=torch.double, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda e: log_energy(e, 0.1, 0.7), edge)
+    rows = torch.randn(4, 6, dtype=torch.double, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda r: log_volume(r, 0.1), rows)
+    basis = torch.linalg.qr(torch.randn(6, 3).double()).Q.T
+    unit = F.normalize(rows)
+    gram = unit @ unit.T + RIDGE * torch.eye(4)
+    plain = (1.01 - (basis @ unit.T @ gram.inverse() @ unit @ basis.T).diag()).log().sum()
+    ours = uncovered(rows, rows.square().sum(1), rows @ basis.T)
+    torch.testing.assert_close(*(torch.autograd.grad(value, rows) for value in (ours, plain)))
+
+
+def test_a_mixture_is_more_cluttered_than_its_parts():
+    first, second = (torch.tensor(digits()[0][:40, None]) / 255).chunk(2)
+    mixed = clutter(0.7 * (first + second))
+    assert (mixed > torch.minimum(clutter(first), clutter(second))).all()
+
+
+def test_repeats_go_last():
+    a, b = torch.rand(2, 1, 8, 8)
+    order = best_first(torch.stack([a, a, b]), torch.tensor([2.0, 3.0, 1.0]), torch.zeros(()))
+    assert order.tolist() == [1, 2, 0]

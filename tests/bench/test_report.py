@@ -1,0 +1,158 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from bench import InputError
+from bench.report import write_report
+from bench.report.merge import merge, summarise
+from bench.tables import Row, read_results, write_tables
+
+NASTY = ["<b>", "=1+1", "$_{", "</script><img src=x>", "a|b"]
+
+
+def row(attack="kkt", recovered=3, name=None, **values):
+    names = {"dataset": "data", "victim": "mlp", "attack": attack}
+    line = names | {
+        "n": 10, "seed": 0, "status": "ok", "knowledge": "weights", "oracle_tuned": False,
+        "max_candidates": 20, "recovered": recovered, "false_recovered": 0, "near_exact": 0,
+        "decoys": 10, "ssim_mean": 0.5, "attack_seconds": 1.0, "test_accuracy": 0.8,
+        "converged": True, "versions": "{}", "device": "cpu", "threads": 1, "data_source": "test",
+        "options": json.dumps({kind: {"name": name or label} for kind, label in names.items()}),
+        **{f"{kind}_digest": "0" * 12 for kind in names},
+    } | values  # fmt: skip
+    if line["status"] != "ok":
+        return Row(line | dict.fromkeys(["recovered", "ssim_mean", "decoys", "versions"]), {})
+    index = np.arange(20)
+    samples = {"member": index < 10, "margin": index * 1.0, "ssim": index / 20}
+    return Row(line, samples | {"recovered": index < recovered})
+
+
+def saved(folder, rows):
+    write_tables(rows, folder)
+    return read_results(folder)
+
+
+def test_spread_and_lead_over_inversion(tmp_path):
+    rows = [row("kkt", 4), row("kkt", 8, seed=1), row("kkt", seed=2, status="failed")]
+    rows += [row("mi", 1, "model-inversion"), row("mi", 2, "model-inversion", seed=1)]
+    rows += [row("peek", 10, oracle_tuned=True), row("ntk", 9, knowledge="initial-weights")]
+    summary = summarise(merge([saved(tmp_path, rows)])[0]).set_index("attack")
+    ours = summary.loc["kkt"]
+    assert (ours.recovered, ours.over_inversion, ours.seeds, ours.seeds_tried) == (6, 4.5, 2, 3)
+    assert ours.recovered_sd == pytest.approx(8**0.5)
+    assert summary["rank"].fillna(0).to_dict() == {"kkt": 1, "mi": 2, "ntk": 1, "peek": 0}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{f"{kind}_digest": "f" * 12} for kind in ("dataset", "victim", "attack")]
+    + [{"max_candidates": 40}],
+)
+def test_a_merge_keeps_apart_what_only_shares_a_name(tmp_path, change):
+    first = saved(tmp_path / "a", [row(recovered=2)])
+    other = saved(tmp_path / "b", [row(recovered=8, seed=1, **change)])
+    same = saved(tmp_path / "c", [row(recovered=4, seed=1)])
+    summary = summarise(merge([first, first, other, same])[0])
+    assert sorted(zip(summary.recovered, summary.seeds, strict=True)) == [(3, 2), (8, 1)]
+
+
+def test_a_table_of_another_format_is_refused(tmp_path):
+    pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "leaderboard.parquet")
+    with pytest.raises(InputError, match="has format none"):
+        read_results(tmp_path)
+
+
+def test_labels_stay_text_in_the_exports(tmp_path):
+    write_report([saved(tmp_path, [row(label, victim="$_{") for label in NASTY])], tmp_path)
+    csv_text, markdown, latex = (
+        (tmp_path / f"tables/leaderboard.{s}").read_text() for s in ("csv", "md", "tex")
+    )
+    assert [line["attack"] for line in csv.DictReader(csv_text.splitlines())][:3] == [
+        "<b>",
+        "'=1+1",
+        "$_{",
+    ]
+    assert "&lt;b&gt;" in markdown and r"a\|b" in markdown and "<" not in markdown
+    assert r"\$\_\{" in latex and r"\textless{}b\textgreater{}" in latex
+    assert (
+        len(list(tmp_path.glob("figures/*.pdf"))) == len(list(tmp_path.glob("figures/*.png"))) == 3
+    )
+
+
+def test_a_thousand_cells_fit_in_20_mb(tmp_path):
+    (tmp_path / "pictures").mkdir()
+    noise = np.random.default_rng(0).integers(0, 256, (111, 440, 3), np.uint8)
+    Image.fromarray(noise.repeat(2, 0).repeat(2, 1)).save(tmp_path / "pictures/p.png")
+    rows = [
+        row(f"attack {a}", a % 10, victim=f"victim {v}", n=10 + n, picture="pictures/p.png")
+        for a in range(50) for v in range(2) for n in range(10)
+    ]  # fmt: skip
+    assert 1e6 < write_report([saved(tmp_path, rows)], tmp_path).stat().st_size < 20e6
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium on PATH")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a report of some rows, and fails on any console error or network request."""
+    page, faults = browser.new_page(), []
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on(
+        "request",
+        lambda r: (
+            r.url.startswith("data:") or r.url.endswith("report.html") or faults.append(r.url)
+        ),
+    )
+
+    def open_report(rows):
+        page.goto(write_report([saved(tmp_path, rows)], tmp_path).as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert not faults
+
+
+def test_sorting_and_filtering_in_a_browser(visit):
+    page = visit([row(label, count) for label, count in zip(NASTY, (2, 10, 9, 0, 1), strict=True)])
+
+    def attacks():
+        return page.locator("#board tbody tr:visible .attack").all_inner_texts()
+
+    by_count = [NASTY[index] for index in (1, 2, 0, 4, 3)]
+    assert attacks() == by_count
+    page.click("th[data-key=recovered]")
+    assert attacks() == by_count
+    page.click("th[data-key=recovered]")
+    assert attacks() == by_count[::-1]
+    page.fill("#search", "<B>")
+    assert attacks() == ["<b>"]
+    page.fill("#search", "")
+    page.select_option("select[data-key=attack]", "$_{")
+    assert attacks() == ["$_{"] and page.inner_text("#shown") == "1 of 5 rows"
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_one_cell_and_no_baseline(visit):
+    page = visit([row()])
+    assert page.locator("#board tbody tr").count() == 1
+    assert "vs inversion" not in page.inner_text("#board")
+
+
+def test_only_failures(visit):
+    text = visit([row(status="failed", reason="<i>it broke</i>")]).inner_text("main")
+    assert "No cell was scored" in text and "<i>it broke</i>" in text

@@ -1,0 +1,275 @@
+"""Real runs with real processes: nothing lost, nothing stale, one bad plugin costs one row."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+import bench
+from bench.store import Record, Store
+from tests.conftest import command, stored_times, write_plugin
+
+NOISE = "return Reconstruction(noise(target) * self.level)"
+SCORES = ["attack", "seed", "status", "recovered", "ssim_mean", "train_loss"]
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def gated(folder):
+    """An attack that says it has begun, then waits while the file `hold` exists."""
+    (folder / "hold").touch()
+    return (
+        f"open({str(folder / 'begun')!r}, 'a').write(f'{{os.getpid()}} ')\n"
+        f"        while os.path.exists({str(folder / 'hold')!r}): time.sleep(0.05)\n        {NOISE}"
+    )
+
+
+def test_each_bad_attack_costs_one_row(cli, grid_file, tmp_path):
+    cases = {
+        "raises": ("raise ValueError('oops')", "failed", "ValueError: oops"),
+        "exits": ("sys.exit(0)", "failed", "SystemExit"),
+        "vanishes": ("os._exit(0)", "failed", "exit status 0"),
+        "aborts": ("os.abort()", "failed", "Abort"),
+        "hangs": ("time.sleep(1000)", "timeout", "time limit of 6 s"),
+        "hogs": (
+            "x = [bytearray(b'x') * 2**28 for _ in range(6)]; time.sleep(99)",
+            "failed",
+            "memory limit",
+        ),
+        "nothing": ("return None", "failed", "must return a Reconstruction"),
+        "shape": ("return Reconstruction(torch.rand(2, 5))", "failed", "shape (2, 5)"),
+        "nan": ("return Reconstruction(noise(target) * torch.nan)", "failed", "NaN"),
+        "greedy": ("return Reconstruction(noise(target, 9))", "failed", "too many candidates"),
+        "shy": ("raise NotApplicable('not for me')", "skipped", "not for me"),
+        "vandal": (f"print('hi'); torch.set_default_dtype(torch.half); {NOISE}", "ok", ""),
+        "fine": (f"assert torch.zeros(1).dtype == torch.float32; {NOISE}", "ok", ""),
+    }
+    plugin = write_plugin(tmp_path / "p.py", **{name: case[0] for name, case in cases.items()})
+    grid = grid_file(attacks=json.dumps(list(cases)), timeout=6, memory_gb=1.2)
+    assert cli("run", "--grid", grid, "--plugin", plugin, "--out", "out")[0] == 1
+    board = pd.read_parquet(tmp_path / "out/leaderboard.parquet").set_index("attack").fillna("")
+    for name, (_, status, reason) in cases.items():
+        assert (board.status[name], reason in board.reason[name]) == (status, True), name
+    for name in ("raises", "aborts", "hangs"):
+        assert "in reconstruct" in (tmp_path / "out" / board.log[name]).read_text()
+
+
+def test_only_what_changed_is_computed(grid, tmp_path):
+    out, flag = tmp_path / "out", tmp_path / "fixed"
+    (tmp_path / "stale_helper.py").write_text("LEVEL = 1.0")
+    body = "import stale_helper; return Reconstruction(noise(target) * stale_helper.LEVEL)"
+    plugins = [
+        write_plugin(tmp_path / "a.py", edited=body),
+        write_plugin(tmp_path / "b.py", flaky=f"open({str(flag)!r}); {NOISE}"),
+    ]
+    grid["attacks"] = ["mean-image", "edited", "flaky"]
+
+    def run(**overrides):
+        results = bench.run(grid, out=out, plugins=plugins, threads=1, quiet=True, **overrides)
+        return results.leaderboard.set_index("attack"), stored_times(out, "candidates")
+
+    first, before = run()
+    victims = stored_times(out, "victims")
+    assert first.status.tolist() == ["ok", "ok", "failed"]
+
+    flag.touch()
+    (tmp_path / "stale_helper.py").write_text("LEVEL = 0.1")
+    second, after = run()
+    assert (second.status == "ok").all() and len(after) == 4 and before.items() <= after.items()
+    assert second.ssim_mean["edited"] != first.ssim_mean["edited"]
+
+    third, added = run(attacks=["weight-rows"])
+    assert list(third.index) == [*grid["attacks"], "weight-rows"]
+    assert len(added) == 5 and after.items() <= added.items()
+    assert stored_times(out, "victims") == victims
+
+    for path in (*out.glob("victims/*"), *out.glob("candidates/*")):
+        path.write_bytes(path.read_bytes()[:-1] + b"\x55")
+    (out / "leaderboard.parquet").write_bytes(b"rubbish")
+    mended, _ = run()
+    pd.testing.assert_frame_equal(mended.reset_index()[SCORES], second.reset_index()[SCORES])
+    assert all(Store(out).load("victims", path.stem) for path in out.glob("victims/*"))
+
+
+def test_keys_follow_the_datas_content(grid, data_file, tmp_path):
+    from bench.session import prepare
+
+    data = dict(np.load(data_file))
+    keys = []
+    for name, change in (("a", 0), ("b", 0), ("b", 1)):
+        data["images"][0, 0, 0] += change
+        np.savez(tmp_path / f"{name}.npz", **data)
+        keys.append(prepare(grid, None, [], datasets=[str(tmp_path / f"{name}.npz")]).cells[0].key)
+    assert keys[0] == keys[1] != keys[2]
+
+
+def test_any_damage_to_a_record_is_noticed(tmp_path):
+    store = Store(tmp_path)
+    store.save("shelf", "key", Record({"a": 1}, {"x": np.arange(4.0)}))
+    whole = store.path("shelf", "key").read_bytes()
+    assert store.load("shelf", "key").arrays["x"].tolist() == [0, 1, 2, 3]
+    for index in range(len(whole)):
+        for damaged in (
+            whole[:index],
+            whole[:index] + bytes([whole[index] ^ 1]) + whole[index + 1 :],
+        ):
+            store.path("shelf", "key").write_bytes(damaged)
+            assert store.load("shelf", "key") is None
+
+
+def test_a_full_disk_is_named_and_the_run_resumes(grid, tmp_path, monkeypatch):
+    def full_once_trained(descriptor):
+        if any(tmp_path.glob("victims/*.safetensors")):
+            raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(bench.InputError, match="No space left"):
+        patch.setattr(os, "fsync", full_once_trained)
+        bench.run(grid, out=tmp_path, quiet=True)
+    assert not list(tmp_path.rglob("*.partial"))
+    victims = stored_times(tmp_path, "victims")
+    assert bench.run(grid, out=tmp_path, quiet=True).leaderboard.status.tolist() == ["ok"]
+    assert stored_times(tmp_path, "victims") == victims
+
+
+def test_sweeps_knowledge_and_plugin_victims_and_datasets(tmp_path):
+    plugin = write_plugin(tmp_path / "p.py", noise=f"assert target.initial_model is None; {NOISE}")
+    plugin.write_text(
+        plugin.read_text()
+        + """
+import bench, victims
+
+@bench.register_dataset("stripes")
+class Stripes(bench.Dataset):
+    def load(self):
+        return torch.arange(30 * 144).view(30, 12, 12).sin().abs(), ["x", "y", "z"] * 10
+
+@victims.register("linear")
+class Linear(victims.Victim):
+    max_steps: int = 3
+    def build(self, input_shape, outputs):
+        return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(144, outputs))
+"""
+    )
+    attacks = [{"name": "noise", "level": {"sweep": [0.1, 1.0]}}, {"name": "ntk", "steps": 2}]
+    grid = {"datasets": ["stripes"], "victims": ["linear"], "sizes": [6], "attacks": attacks}
+    results = bench.run(grid, out=tmp_path / "out", plugins=[plugin], quiet=True)
+    board = results.leaderboard.set_index("attack")
+    tried, best = board.iloc[:2], board.loc["noise[best of sweep]"]
+    assert list(tried.index) == ["noise[level=0.1]", "noise[level=1.0]"]
+    assert sorted(tried["rank"]) == [1, 2] and board["rank"]["ntk"] == 1
+    assert best.oracle_tuned and pd.isna(best["rank"]) and best.ssim_mean == tried.ssim_mean.max()
+    assert not board.converged.any()
+    assert results.samples.groupby("attack").size().tolist() == [12] * 4
+
+
+@pytest.fixture
+def held_run(grid_file, tmp_path):
+    """Flags of a run whose second attack waits, and that run's scores when nothing disturbs it."""
+    plugin = write_plugin(tmp_path / "p.py", held=gated(tmp_path))
+    grid = grid_file(attacks='[{ name = "kkt", steps = 5 }, "held"]', seeds="[0, 1]")
+
+    def reference():
+        return bench.run(grid, out=tmp_path / "calm", plugins=[plugin], threads=1, quiet=True)
+
+    return [
+        "run",
+        "--grid",
+        grid,
+        "--plugin",
+        plugin,
+        "--threads",
+        1,
+        "--out",
+        tmp_path / "out",
+    ], reference
+
+
+def assert_same_scores(folder, reference):
+    board = pd.read_parquet(folder / "leaderboard.parquet")
+    assert (board.status == "ok").all()
+    pd.testing.assert_frame_equal(board[SCORES], reference.leaderboard[SCORES], check_exact=True)
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(folder / "samples.parquet"), reference.samples, check_exact=True
+    )
+
+
+def test_resuming_after_ctrl_c_and_kill_and_two_runs_at_once(held_run, tmp_path):
+    flags, reference = held_run
+    begun, leaderboard = tmp_path / "begun", tmp_path / "out/leaderboard.parquet"
+    for how, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
+        run = subprocess.Popen(
+            command(*flags), preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        )
+        wait_for(begun.exists)
+        wait_for(lambda: len(pd.read_parquet(leaderboard)) == 1)
+        children = psutil.Process(run.pid).children(recursive=True)
+        run.send_signal(how)
+        assert children and run.wait(30) == status
+        wait_for(lambda children=children: not any(map(alive, children)), 10)
+        begun.unlink()
+    (tmp_path / "hold").unlink()
+    both = [subprocess.Popen(command(*flags)) for _ in range(2)]
+    assert [run.wait(120) for run in both] == [0, 0]
+    assert len(begun.read_text().split()) == 2
+    assert_same_scores(tmp_path / "out", reference())
+
+
+def test_a_cluster_that_loses_a_worker(held_run, tmp_path):
+    pytest.importorskip("distributed")
+    flags, reference = held_run
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address, dask = f"tcp://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = [*dask, "worker", address, *local, "--nthreads", "1", "--no-nanny"]
+    plugin, text = tmp_path / "p.py", (tmp_path / "p.py").read_text()
+    processes = [subprocess.Popen([*dask, "scheduler", "--port", str(port), *local], cwd="/")]
+    try:
+        processes += [subprocess.Popen(worker, cwd="/") for _ in range(2)]
+        processes.append(run := subprocess.Popen(command(*flags, "--scheduler", address)))
+        wait_for(lambda: (tmp_path / "begun").exists() and (tmp_path / "begun").read_text())
+        plugin.unlink()  # from here on, the workers can have it only through Dask
+        job = psutil.Process(int((tmp_path / "begun").read_text().split()[0]))
+        next(p for p in processes[1:3] if p.pid in [parent.pid for parent in job.parents()]).kill()
+        wait_for(lambda: not alive(job), 10)
+        (tmp_path / "hold").unlink()
+        assert run.wait(120) == 0
+    finally:
+        for process in processes:
+            process.kill()
+    plugin.write_text(text)
+    assert len(stored_times(tmp_path / "out", "victims")) == 2
+    assert_same_scores(tmp_path / "out", reference())
+
+
+def test_local_workers_listen_on_loopback_only(held_run, tmp_path):
+    pytest.importorskip("distributed")
+    run = subprocess.Popen(command(*held_run[0], "--workers", 2))
+    wait_for((tmp_path / "begun").exists)
+    process = psutil.Process(run.pid)
+    hosts = {c.laddr.ip for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
+    children = process.children(recursive=True)
+    (tmp_path / "hold").unlink()
+    assert run.wait(120) == 0
+    assert hosts == {"127.0.0.1"} and not any(map(alive, children))

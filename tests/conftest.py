@@ -1,0 +1,111 @@
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import bench
+from bench.datasets.builtin import Mnist5k
+
+TINY = {"name": "mlp", "width": 24, "stop_loss": 0.05}
+PLUGIN_HEAD = """
+import os, sys, time, torch
+from attacks import Attack, NotApplicable, Reconstruction, register
+
+def noise(target, count=None):
+    return torch.rand(count or target.max_candidates, *target.input_shape)
+"""
+torch.set_flush_denormal(True)
+
+
+@cache
+def digits():
+    return Mnist5k().load()
+
+
+@cache
+def _trial(victim, n, negative):
+    return bench.train({"name": "mnist-5k", "negative": list(negative)}, dict(victim), n, seed=5)
+
+
+def trial(name, n=10, negative=(0, 2, 4, 6, 8), **options):
+    """A small victim on real digits, trained once for all tests."""
+    small = {"width": 300} if name.startswith("mlp") else {"width": 100, "channels": 16}
+    return _trial(tuple((small | options | {"name": name}).items()), n, negative)
+
+
+def write_plugin(path, **bodies):
+    """A plugin file with an attack for each name and body of `reconstruct`."""
+    classes = [
+        f"@register({name!r})\nclass A{index}(Attack):\n"
+        f"    level: float = 1.0\n    def reconstruct(self, target):\n        {body}\n"
+        for index, (name, body) in enumerate(bodies.items())
+    ]
+    path.write_text("\n".join([PLUGIN_HEAD, *classes]))
+    return path
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "bench", *map(str, arguments)]
+
+
+def run_command(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+
+
+@pytest.fixture(scope="session")
+def data_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "digits.npz"
+    images, labels = digits()
+    np.savez(path, images=images[:120], labels=labels[:120] % 2)
+    return path
+
+
+@pytest.fixture
+def grid(data_file):
+    return {
+        "datasets": [str(data_file)],
+        "victims": [TINY],
+        "sizes": [4],
+        "attacks": ["mean-image"],
+    }
+
+
+@pytest.fixture
+def grid_file(tmp_path, data_file):
+    def write(**changes):
+        keys = {
+            "datasets": f'["{data_file}"]',
+            "victims": '[{ name = "mlp", width = 24, stop_loss = 0.05 }]',
+            "sizes": "[4]",
+            "attacks": '["mean-image"]',
+        }
+        path = tmp_path / "grid.toml"
+        path.write_text("\n".join(f"{key} = {value}" for key, value in (keys | changes).items()))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """The command line in this process: gives its exit status and all that it printed."""
+    from bench.cli import main
+
+    def call(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["trainrecon", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr()
+        return ended.value.code, printed.out + printed.err
+
+    return call
+
+
+def stored_times(folder, shelf):
+    return {path.name: os.stat(path).st_mtime_ns for path in Path(folder, shelf).iterdir()}

@@ -1,0 +1,145 @@
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from pydantic import ValidationError
+
+from victims import flow
+from victims.architectures import Backbone, Cnn, CnnBias, Mlp, MlpBias, ResNet, Timm
+from victims.losses import loss_gradient, mean_loss
+from victims.training import corrupt
+
+
+def data(classes=2, n=8, shape=(1, 12, 12)):
+    images = torch.rand(n, *shape, generator=torch.Generator().manual_seed(0))
+    return images, torch.arange(n) % classes, classes
+
+
+@pytest.mark.parametrize(
+    ("kind", "degree", "homogeneous"),
+    [(Mlp, 3, True), (Cnn, 5, True), (MlpBias, 3, False), (CnnBias, 5, False)],
+)
+def test_homogeneity(kind, degree, homogeneous):
+    images, labels, _ = data()
+    model = kind(width=16, max_steps=50).train(images, labels, 2, 0).model
+    before = model(images)
+    for parameter in model.parameters():
+        parameter *= 2
+    assert torch.allclose(model(images), 2**degree * before, rtol=1e-4) == homogeneous
+
+
+@pytest.mark.parametrize("kind", [Mlp, MlpBias, CnnBias])
+@pytest.mark.parametrize(("classes", "decay"), [(2, 0.0), (3, 0.0), (2, 0.1)])
+def test_fast_trainer_equals_plain_gradient_descent(kind, classes, decay):
+    torch.manual_seed(0)
+    images, labels, _ = data(classes)
+    images = images.double()
+    recipe = kind(width=16, init="default", max_steps=40, weight_decay=decay)
+    fast = recipe.build((1, 12, 12), 1 if classes == 2 else classes).double()
+    plain, start = copy.deepcopy(fast), copy.deepcopy(fast)
+    flow.descend(fast, images, labels, recipe)
+
+    optimizer = torch.optim.SGD(plain.parameters(), 0.01, weight_decay=decay)
+    for _ in range(40):
+        optimizer.zero_grad()
+        logits = plain(images)
+        if classes == 2:
+            F.binary_cross_entropy_with_logits(logits[:, 0], labels.double()).backward()
+        else:
+            F.cross_entropy(logits, labels).backward()
+        optimizer.step()
+    for ours, theirs, first in zip(*(m.parameters() for m in (fast, plain, start)), strict=True):
+        assert (theirs - first).norm() > 1e-5
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-10)
+
+
+def test_tiny_losses_and_their_gradients_survive_float32():
+    logits, labels = torch.tensor([[20.0, 0.0, 1.0]], requires_grad=True), torch.tensor([0])
+    exact = F.cross_entropy(logits.double(), labels)
+    assert mean_loss(logits, labels).item() == pytest.approx(exact.item(), rel=1e-4)
+    (gradient,) = torch.autograd.grad(exact, logits)
+    torch.testing.assert_close(loss_gradient(logits, labels), gradient, rtol=1e-4, atol=0)
+
+
+def test_training_stops_at_the_loss_or_says_that_it_did_not():
+    done, cut = (Mlp(width=32, max_steps=steps).train(*data(), 0) for steps in (50_000, 5))
+    assert done.converged and 0.9e-6 < done.loss < 1e-6
+    assert not cut.converged and cut.steps == 5
+
+
+def test_weight_decay_ends_near_a_stationary_point():
+    images, labels, _ = data()
+    trained = Mlp(width=16, weight_decay=0.01).train(images, labels, 2, 0)
+    model = trained.model.requires_grad_(True)
+    mean_loss(model(images), labels).backward()
+    last = list(model.parameters())[-1]
+    assert trained.converged
+    assert (last.grad + 0.01 * last).norm() < 0.2 * 0.01 * last.norm()
+
+
+def test_initialisation_and_centre():
+    images, labels, _ = data()
+    for victim, deviation, layer in ((Mlp(max_steps=1), 1e-4, 1), (Cnn(max_steps=1), 1e-6, 5)):
+        center, network = victim.train(images, labels, 2, 0).initial_model
+        assert network[layer].weight.std().item() == pytest.approx(deviation, rel=0.02)
+        assert torch.equal(center.mean, images.mean(0))
+    assert (Mlp(center=0.5, max_steps=1).train(images, labels, 2, 0).model[0].mean == 0.5).all()
+
+
+@pytest.mark.parametrize(
+    "victim",
+    [
+        MlpBias(width=32, optimizer="sgd", momentum=0.9, batch_size=3, stop_loss=0.01),
+        MlpBias(width=32, optimizer="adam", stop_loss=0.01),
+        ResNet(channels=4, stop_loss=0.01),
+    ],
+)
+def test_everyday_recipes_fit(victim):
+    trained = victim.train(*data(3, 9), 0)
+    assert trained.converged and trained.loss < 0.01
+
+
+def test_timm_architecture_by_name():
+    images, labels, _ = data(3, 6, (1, 32, 32))
+    model = Timm(architecture="test_resnet", max_steps=2).train(images, labels, 3, 0).model
+    assert model(images).shape == (6, 3)
+    with pytest.raises(ValidationError, match="did you mean 'resnet18'"):
+        Timm(architecture="resnet_18")
+
+
+def test_backbone_stays_frozen():
+    try:
+        Backbone().build((3, 32, 32), 1)
+    except Exception as error:
+        pytest.skip(f"no pretrained weights: {error}")
+    trained = Backbone(width=16, max_steps=20).train(*data(shape=(3, 32, 32)), 0)
+    before, after = trained.initial_model.state_dict(), trained.model.state_dict()
+    changed = {name for name in after if not torch.equal(before[name], after[name])}
+    assert changed == {"1.1.weight", "1.1.bias", "1.3.weight", "1.5.weight"}
+
+
+def test_label_noise_changes_that_share():
+    labels = torch.arange(50) % 5
+    assert (corrupt(labels, 5, 0.2) != labels).sum() == 10
+
+
+def test_defences():
+    def first_layer(**options):
+        return Mlp(width=32, max_steps=100, **options).train(*data(), 0).model[1][1].weight
+
+    plain = first_layer()
+    assert (first_layer(prune=0.75) == 0).float().mean().item() == pytest.approx(0.75, abs=0.01)
+    assert 2 < len(first_layer(quantize_bits=3).unique()) <= 7
+    noise = first_layer(weight_noise=0.5) - plain
+    assert (noise.norm() / plain.norm()).item() == pytest.approx(0.5, rel=0.1)
+
+
+def test_dp_sgd_spends_its_budget_on_noise():
+    pytest.importorskip("opacus")
+    recipe = {"width": 16, "optimizer": "sgd", "center": 0.5, "max_steps": 10, "batch_size": 4}
+    tight, loose = (Mlp(dp_epsilon=epsilon, **recipe).train(*data(), 0) for epsilon in (1.0, 50.0))
+    assert 0.95 < tight.epsilon <= 1 and 49 < loose.epsilon <= 50
+    assert tight.model[1][1].weight.std() > 5 * loose.model[1][1].weight.std()
+    with pytest.raises(ValidationError, match="the mean is private"):
+        Mlp(dp_epsilon=1.0, optimizer="sgd", max_steps=10)
