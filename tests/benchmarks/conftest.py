@@ -1,0 +1,65 @@
+"""Run with `pytest tests/benchmarks` on an idle machine. Each figure is a ratio from one run.
+
+TRAINRECON_REFERENCE names a folder with prototype.py, prototype_cnn.py and data/cifar10.npz.
+Without it the data is mnist-5k, and the comparisons with the prototypes are skipped.
+"""
+
+import importlib
+import os
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+import pytest
+import torch
+
+import bench
+
+REFERENCE = Path(os.environ.get("TRAINRECON_REFERENCE", Path(__file__).parents[3] / "shared"))
+CIFAR = REFERENCE / "data/cifar10.npz"
+DATASET = {"path": str(CIFAR), "negative": [0, 1, 8, 9]} if CIFAR.exists() else "mnist-5k"
+FIGURES = {}
+
+
+@cache
+def victim(name, n):
+    return bench.train(DATASET, name, n)
+
+
+def timed(work, *arguments):
+    started = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - started, result
+
+
+def prototype(name):
+    if not (REFERENCE / f"{name}.py").exists():
+        pytest.skip(f"no {name}.py to compare with")
+    sys.path.append(str(REFERENCE))
+    return importlib.import_module(name)
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    torch.set_num_threads(1)
+    torch.optim.Adam([torch.zeros(1)])  # its first use imports much, which no method should pay
+
+
+@pytest.fixture
+def once(benchmark):
+    """Benchmarks one call, and gives its seconds and its result."""
+    return lambda *call: benchmark.pedantic(timed, call, rounds=1)
+
+
+@pytest.fixture
+def figures(benchmark, request):
+    """A dict of figures to save with the benchmark and to print at the end."""
+    FIGURES[request.node.name] = benchmark.extra_info
+    return benchmark.extra_info
+
+
+def pytest_terminal_summary(terminalreporter):
+    for name, values in FIGURES.items():
+        shown = (f"{key} = {value:.4g}" for key, value in values.items())
+        terminalreporter.write_line(f"{name}: {', '.join(shown)}")

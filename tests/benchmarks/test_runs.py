@@ -1,0 +1,103 @@
+"""Whole runs of the command line: their memory, and what the runner adds to their time."""
+
+import contextlib
+import json
+import subprocess
+import time
+from types import SimpleNamespace
+
+import pandas as pd
+import psutil
+import pytest
+
+from bench import session
+from bench.execution.protocol import Outcome
+from tests.benchmarks.conftest import DATASET, timed
+from tests.conftest import command
+
+
+def run(*flags):
+    """The peak memory in GB of a run and all its processes, and that run's own CPU seconds."""
+    process = psutil.Popen(command("run", *flags), stdout=subprocess.DEVNULL)
+    peak = own = 0.0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family) / 1e9)
+            own = sum(process.cpu_times()[:2])
+        time.sleep(0.2)
+    assert process.returncode == 0
+    return SimpleNamespace(gigabytes=peak, own_seconds=own)
+
+
+def grid_file(folder, **keys):
+    def toml(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+        return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+    (folder / "grid.toml").write_text("\n".join(f"{k} = {toml(v)}" for k, v in keys.items()))
+    return folder / "grid.toml"
+
+
+@pytest.mark.parametrize("n", [50, 500])
+def test_time_and_memory(once, figures, tmp_path, n):
+    grid = grid_file(tmp_path, datasets=[DATASET], victims=["mlp"], sizes=[n], attacks=["kkt"])
+    figures["peak GB"] = once(run, "--grid", grid, "--out", tmp_path)[1].gigabytes
+    row = pd.read_parquet(tmp_path / "leaderboard.parquet").iloc[0]
+    figures.update(train_seconds=row.train_seconds, attack_seconds=row.attack_seconds)
+
+
+class Unisolated:
+    """A sandbox that is none: it runs each job in this process."""
+
+    def run(self, job, conditions, progress, cancelled):
+        import torch
+
+        from attacks import NotApplicable
+
+        torch.set_flush_denormal(True)
+        torch.set_num_threads(psutil.cpu_count())
+        try:
+            return Outcome("ok", job.run(conditions.device, progress))
+        except NotApplicable as refusal:
+            return Outcome("skipped", reason=str(refusal))
+
+    def close(self):
+        pass
+
+
+def test_the_default_grid(once, figures, tmp_path, monkeypatch):
+    flags = ["--grid", "default", "--out", tmp_path / "out"]
+    figures["seconds"], first = once(run, *flags)
+    figures["peak GB"] = first.gigabytes
+    figures["rerun's share"] = timed(run, *flags)[0] / figures["seconds"]
+
+    monkeypatch.setattr("bench.execution.executors.Sandbox", Unisolated)
+    start_up = timed(run, *flags, "--dry-run")[0]
+    request = session.prepare("default", tmp_path / "plain", [])
+    plain = start_up + timed(lambda: session.execute(request, quiet=True))[0]
+    figures["cost of isolation"] = figures["seconds"] / plain - 1
+
+
+def test_two_workers(once, figures, tmp_path):
+    keys = {"victims": ["mlp"], "sizes": [50], "seeds": list(range(12)), "attacks": ["kkt"]}
+    flags = ["--grid", grid_file(tmp_path, datasets=["mnist-5k"], **keys), "--threads", 1]
+    one = timed(run, *flags, "--workers", 1, "--out", tmp_path / "one")[0]
+    figures["times as fast"] = one / once(run, *flags, "--workers", 2, "--out", tmp_path / "two")[0]
+
+
+def test_the_runner_grows_linearly(once, figures, tmp_path):
+    """Cells with almost no work in them: ten times as many should cost ten times at most."""
+
+    def cells(count):
+        victims = [{"name": "mlp", "width": 8, "max_steps": 1}]
+        attacks = ["mean-image", "weight-rows"]
+        keys = {"victims": victims, "sizes": [4], "seeds": list(range(count // 2))}
+        grid = grid_file(tmp_path, datasets=["lfw-faces"], attacks=attacks, **keys)
+        return run("--grid", grid, "--threads", 1, "--out", tmp_path / str(count))
+
+    (few_seconds, few), (many_seconds, many) = timed(cells, 100), once(cells, 1000)
+    figures["time grows"] = many_seconds / few_seconds
+    figures["own CPU time grows"] = many.own_seconds / few.own_seconds
+    figures["memory grows"] = many.gigabytes / few.gigabytes
