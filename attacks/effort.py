@@ -13,7 +13,7 @@ class IterativeAttack(Attack):
     """`effort` scales every stage; `steps` fixes the length of the main one."""
 
     effort: Literal["quick", "normal", "thorough"] = "normal"
-    steps: int | None = Field(None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
 
     def scaled(self, usual: int) -> int:
         return round(usual * SHARES[self.effort])

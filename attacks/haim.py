@@ -33,7 +33,7 @@ def haim_loss(
     import torch
 
     from attacks.gates import SurrogateGates
-    from attacks.kkt.general import gradient_sum
+    from attacks.margins import gradient_sum
 
     parameters = list(model.parameters())
     with SurrogateGates(lambda z: torch.sigmoid(sharpness * z)):
@@ -48,13 +48,13 @@ def haim_loss(
 class KktHaim(Attack):
     """The published attack: every layer's KKT equation, by SGD in pixel space. Slow."""
 
-    steps: int = Field(50_000, ge=1)
+    steps: int = Field(default=50_000, ge=1)
     settings: Literal["auto", "cifar10-a", "cifar10-b", "mnist-a", "mnist-b"] = "auto"
-    start_scale: float | None = Field(None, gt=0)
-    learning_rate: float | None = Field(None, gt=0)
-    multiplier_floor: float | None = Field(None, gt=0)
-    sharpness: float | None = Field(None, gt=0)
-    multiplier_rate: float = Field(1e-4, gt=0)
+    start_scale: float | None = Field(default=None, gt=0)
+    learning_rate: float | None = Field(default=None, gt=0)
+    multiplier_floor: float | None = Field(default=None, gt=0)
+    sharpness: float | None = Field(default=None, gt=0)
+    multiplier_rate: float = Field(default=1e-4, gt=0)
 
     def reconstruct(self, target: Target) -> Reconstruction:
         import torch

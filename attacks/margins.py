@@ -1,5 +1,7 @@
 """The quantity whose gradient enters the KKT equation, for one logit or many."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -22,6 +24,16 @@ def directions(logits: Tensor, labels: Tensor) -> Tensor:
 
 def margins(logits: Tensor, labels: Tensor) -> Tensor:
     return (logits * directions(logits, labels)).sum(1)
+
+
+def gradient_sum(
+    logits: Tensor, labels: Tensor, multipliers: Tensor, parameters: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
+    """Σ λ ∇θ margin, in one backward pass: no candidate's own gradient is ever formed."""
+    weights = multipliers[:, None] * directions(logits, labels)
+    return torch.autograd.grad(
+        logits, parameters, weights, create_graph=True, materialize_grads=True
+    )
 
 
 def balanced_labels(count: int, num_classes: int, device: torch.device) -> Tensor:

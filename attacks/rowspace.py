@@ -15,7 +15,7 @@ NARROW = 8  # a matrix with so few columns has no noise floor to measure
 
 @dataclass(frozen=True)
 class RowSpace:
-    """weight ≈ reduced @ basis, with `reduced` (neurons, rank) and orthonormal `basis` (rank, d)."""
+    """weight ≈ reduced @ basis, with reduced (neurons, rank) and basis (rank, d) orthonormal."""
 
     reduced: Tensor
     basis: Tensor

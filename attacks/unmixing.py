@@ -42,7 +42,7 @@ def edge_whitener(atoms: Tensor) -> Tensor:
 
 
 def unmix_images(atoms: Tensor, count: int, steps: int) -> Tensor:
-    """(count, rank) combinations of the atoms (rank, C, H, W) with sparse edges; sign and scale free."""
+    """(count, rank) sums of the atoms (rank, C, H, W) with sparse edges, of any sign or scale."""
     whitener, edge = edge_whitener(atoms), edges(atoms)
     white = whitener @ edge.flatten(1) * math.sqrt(edge.shape[2])
 

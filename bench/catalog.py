@@ -107,7 +107,8 @@ class Catalog:
             for point in entry_points(group=f"trainrecon.{kind}s")
             if point.dist
         }
-        for source in (*BUILT_IN, *installed.values(), *files):
+        sources: list[Path | InstalledPlugin] = [*BUILT_IN, *installed.values(), *files]
+        for source in sources:
             before = {kind: len(registry) for kind, registry in REGISTRIES.items()}
             try:
                 plugin = FilePlugin.read(source) if isinstance(source, Path) else source

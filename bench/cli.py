@@ -85,6 +85,13 @@ def run(
     raise typer.Exit(int(results.leaderboard.status.isin(["failed", "timeout"]).any()))
 
 
+def _with_default(name: str, field: Any) -> str:
+    if field.is_required():
+        return f"{name} (required)"
+    default = field.get_default(call_default_factory=True)
+    return f"{name}={'unset' if default is None else json.dumps(default, default=str)}"
+
+
 @app.command("list")
 def list_registered(
     what: Annotated[str | None, typer.Argument(help="attacks, victims, datasets or grids.")] = None,
@@ -108,15 +115,8 @@ def list_registered(
             continue
         for entry in sorted(catalog.entries[kind[:-1]], key=lambda entry: entry.name):
             say(f"{entry.name}  ({entry.plugin.description})", "bold")
-            options = [
-                f"{name} (required)"
-                if field.is_required()
-                else f"{name}={json.dumps(field.get_default(call_default_factory=True), default=str)}"
-                for name, field in entry.cls.model_fields.items()
-            ]
-            say(
-                f"    {entry.summary}\n    options: {', '.join(options).replace('=null', '=unset') or 'none'}"
-            )
+            options = [_with_default(*field) for field in entry.cls.model_fields.items()]
+            say(f"    {entry.summary}\n    options: {', '.join(options) or 'none'}")
         say("")
     for failure in catalog.failures:
         warn(failure)

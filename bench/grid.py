@@ -36,10 +36,10 @@ class Grid(BaseModel):
     victims: list[RawEntry] = Field(min_length=1)
     attacks: list[RawEntry] = Field(min_length=1)
     sizes: list[Annotated[int, Field(ge=2, le=MAX_N)]] = Field(min_length=1)
-    seeds: list[Annotated[int, Field(ge=0, lt=2**63)]] = Field([0], min_length=1)
-    candidates_per_sample: float | None = Field(None, gt=0)
+    seeds: list[Annotated[int, Field(ge=0, lt=2**63)]] = Field(default=[0], min_length=1)
+    candidates_per_sample: float | None = Field(default=None, gt=0)
     timeout: float = Field(4 * 3600, gt=0)
-    memory_gb: float | None = Field(None, gt=0)
+    memory_gb: float | None = Field(default=None, gt=0)
 
 
 @dataclass(frozen=True)

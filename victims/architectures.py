@@ -17,10 +17,10 @@ class Mlp(Victim):
     """The paper's d-1000-1000-1 network: a bias in the first layer only, so homogeneous."""
 
     biased: ClassVar[bool] = False
-    width: int = Field(1000, ge=1, le=16_384)
-    depth: int = Field(2, ge=1, le=32)
+    width: int = Field(default=1000, ge=1, le=16_384)
+    depth: int = Field(default=2, ge=1, le=32)
     init: Literal["small", "default"] = "small"
-    small_std: float = Field(1e-4, gt=0)
+    small_std: float = Field(default=1e-4, gt=0)
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         from math import prod
@@ -55,10 +55,10 @@ class ImageVictim(Victim):
 class Cnn(Mlp, ImageVictim):
     """Two 3×3 convolutions, the second with stride 2, then 500-500-1; homogeneous."""
 
-    channels: int = Field(32, ge=1, le=1024)
-    width: int = Field(500, ge=1, le=16_384)
-    small_std: float = Field(1e-6, gt=0)
-    max_steps: int = Field(20_000, ge=1)
+    channels: int = Field(default=32, ge=1, le=1024)
+    width: int = Field(default=500, ge=1, le=16_384)
+    small_std: float = Field(default=1e-6, gt=0)
+    max_steps: int = Field(default=20_000, ge=1)
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         from torch import nn
@@ -85,15 +85,15 @@ class StandardVictim(ImageVictim):
 
     optimizer: Literal["flow", "sgd", "adam"] = "adam"
     center: Literal["train-mean"] | float = 0.5
-    max_steps: int = Field(1000, ge=1)
-    stop_loss: float = Field(1e-3, gt=0)
+    max_steps: int = Field(default=1000, ge=1)
+    stop_loss: float = Field(default=1e-3, gt=0)
 
 
 @register("resnet")
 class ResNet(StandardVictim):
     """A small ResNet with batch normalisation: three stages of one block each."""
 
-    channels: int = Field(16, ge=1, le=512)
+    channels: int = Field(default=16, ge=1, le=512)
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         from victims.networks import small_resnet
@@ -117,7 +117,7 @@ class Timm(StandardVictim):
     """Any timm architecture, trained from scratch; `resize` suits those with a fixed input."""
 
     architecture: str = "resnet10t"
-    resize: int | None = Field(None, ge=8, le=1024)
+    resize: int | None = Field(default=None, ge=8, le=1024)
 
     _check = field_validator("architecture")(_known_to_timm)
 
@@ -132,7 +132,7 @@ class Backbone(Mlp, ImageVictim):
     """A frozen pretrained timm backbone under a trained MLP head (Oz et al.)."""
 
     architecture: str = "resnet18.a1_in1k"
-    resize: int = Field(64, ge=8, le=1024)
+    resize: int = Field(default=64, ge=8, le=1024)
     center: Literal["train-mean"] | float = 0.0
 
     _check = field_validator("architecture")(_known_to_timm)

@@ -35,19 +35,19 @@ class Victim(BaseModel, ABC):
 
     center: Literal["train-mean"] | float = "train-mean"
     optimizer: Literal["flow", "sgd", "adam"] = "flow"
-    learning_rate: float | None = Field(None, gt=0)
-    momentum: float = Field(0.0, ge=0, lt=1)
-    weight_decay: float = Field(0.0, ge=0)
-    batch_size: int | None = Field(None, ge=1)
-    max_steps: int = Field(50_000, ge=1)
-    stop_loss: float = Field(1e-6, gt=0)
-    label_noise: float = Field(0.0, ge=0, le=1)
-    dp_epsilon: float | None = Field(None, gt=0)
-    dp_delta: float = Field(1e-5, gt=0, lt=1)
-    dp_clip: float = Field(1.0, gt=0)
-    weight_noise: float = Field(0.0, ge=0)
-    prune: float = Field(0.0, ge=0, lt=1)
-    quantize_bits: int | None = Field(None, ge=2, le=16)
+    learning_rate: float | None = Field(default=None, gt=0)
+    momentum: float = Field(default=0.0, ge=0, lt=1)
+    weight_decay: float = Field(default=0.0, ge=0)
+    batch_size: int | None = Field(default=None, ge=1)
+    max_steps: int = Field(default=50_000, ge=1)
+    stop_loss: float = Field(default=1e-6, gt=0)
+    label_noise: float = Field(default=0.0, ge=0, le=1)
+    dp_epsilon: float | None = Field(default=None, gt=0)
+    dp_delta: float = Field(default=1e-5, gt=0, lt=1)
+    dp_clip: float = Field(default=1.0, gt=0)
+    weight_noise: float = Field(default=0.0, ge=0)
+    prune: float = Field(default=0.0, ge=0, lt=1)
+    quantize_bits: int | None = Field(default=None, ge=2, le=16)
 
     @model_validator(mode="after")
     def _recipe_is_consistent(self) -> Self:

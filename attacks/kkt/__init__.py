@@ -11,9 +11,9 @@ class Kkt(IterativeAttack):
     """Unmixes the first dense layer's row space, then fits that layer's KKT equation."""
 
     unmix: bool = True
-    prior: float = Field(1.0, ge=0)
-    repulsion: float = Field(1.0, ge=0)
-    whitening: float = Field(0.85, ge=0, le=1)
+    prior: float = Field(default=1.0, ge=0)
+    repulsion: float = Field(default=1.0, ge=0)
+    whitening: float = Field(default=0.85, ge=0, le=1)
 
     def reconstruct(self, target: Target) -> Reconstruction:
         from attacks.kkt import embeddings, features, general, pixels, points

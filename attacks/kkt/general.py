@@ -1,13 +1,13 @@
 """The KKT equation of every layer, by autograd: for any module, and slow."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from attacks.descent import minimise
 from attacks.gates import SurrogateGates, scale_free_gate
 from attacks.interface import NotApplicable, Reconstruction, Target
 from attacks.kkt import Kkt
-from attacks.margins import balanced_labels, directions
+from attacks.margins import balanced_labels, gradient_sum
 from attacks.priors import clutter
 from attacks.ranking import best_first
 from attacks.structure import typical_input
@@ -16,16 +16,6 @@ STEPS = 300
 SHARPNESS = (3.0, 9.0)  # of the gates, at the start and the end
 PRIOR = 0.05  # the image prior, against a misfit of at most 1
 PIXEL_STEP, MULTIPLIER_STEP = 0.05, 0.05  # as shares of the range, and of the first λ
-
-
-def gradient_sum(
-    logits: Tensor, labels: Tensor, multipliers: Tensor, parameters: list[nn.Parameter]
-) -> tuple[Tensor, ...]:
-    """Σ λ ∇θ margin, in one backward pass: no candidate's own gradient is ever formed."""
-    weights = multipliers[:, None] * directions(logits, labels)
-    return torch.autograd.grad(
-        logits, parameters, weights, create_graph=True, materialize_grads=True
-    )
 
 
 def solve(options: Kkt, target: Target) -> Reconstruction:

@@ -59,7 +59,7 @@ def _unmixed(pixels: PixelSpace, equation: DenseEquation, count: int, steps: int
     signal = equation.signal(codes, predicted(equation.logits(codes)), SHARPNESS[0])
     # A sign that had to be shrunk to fit the bounds is the less likely one.
     plus, minus = (equation.agreement(codes, signal) * codes.norm(dim=1).sqrt()).chunk(2)
-    return pixels.images(torch.where((plus > minus)[:, None], *codes.chunk(2)))
+    return pixels.images(torch.where((plus > minus)[:, None], codes[:count], codes[count:]))
 
 
 def _merge_repeats(codes: Tensor, multipliers: Tensor, to_edges: Tensor, restart: float) -> None:

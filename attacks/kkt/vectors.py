@@ -57,5 +57,6 @@ def fit_inputs(
         steps,
         lambda: equation.constrain(multipliers),
     )
-    diagnostics = {"path": "row space", "rank": space.rank, "residual": residual.item()}
+    diagnostics: dict[str, float | int | str] = {"path": "row space", "rank": space.rank}
+    diagnostics["residual"] = residual.item()
     return Inputs(codes @ space.basis, labels, multipliers * equation.unit, diagnostics)

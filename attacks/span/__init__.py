@@ -11,9 +11,9 @@ class Span(IterativeAttack):
     """Finds images whose convolutional features lie in the first dense layer's row space."""
 
     unmix: bool = True
-    prior: float = Field(1.0, ge=0)
-    repulsion: float = Field(1.0, ge=0)
-    coverage: float = Field(1.0, ge=0)
+    prior: float = Field(default=1.0, ge=0)
+    repulsion: float = Field(default=1.0, ge=0)
+    coverage: float = Field(default=1.0, ge=0)
 
     def reconstruct(self, target: Target) -> Reconstruction:
         from attacks.span.search import search

@@ -60,9 +60,9 @@ def load_target(request: AuditRequest) -> tuple[Target, list[str]]:
     assumptions += [
         described,
         f"It tells {classes} classes apart, and ran in eval mode.",
-        f"Inputs are {'x'.join(map(str, shape))} pixels in [0, 1], less a mean of {request.mean or 0}, "
-        f"over a deviation of {request.std or 1}. If training used others (--mean, --std), "
-        "the candidates are wrong or tinted.",
+        f"Inputs are {'x'.join(map(str, shape))} pixels in [0, 1], less a mean of "
+        f"{request.mean or 0}, over a deviation of {request.std or 1}. If training used others "
+        "(--mean, --std), the candidates are wrong or tinted.",
     ]
     return make_target(model.to(request.device), shape, classes, (0.0, 1.0), 1), assumptions
 
@@ -143,7 +143,8 @@ def audit(request: AuditRequest) -> None:
         tiles=[png(tile(image)) for image in found.images],
         scored=scored,
         assumptions=assumptions,
-        versions=f"trainrecon {version('trainrecon')}, torch {torch.__version__}, on {request.device}.",
+        versions=f"trainrecon {version('trainrecon')}, torch {torch.__version__}, "
+        f"on {request.device}.",
     )
     write_atomically(request.out / "report.html", page.encode())
     for leak in scored.leaks if scored else ():

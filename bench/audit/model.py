@@ -54,8 +54,9 @@ def _plain_mlp(state: State, input_shape: tuple[int, ...]) -> tuple[nn.Module, s
         linear.load_state_dict(own, assign=True)
         layers += [linear, nn.ReLU()]
     widths = [size, *(shapes[name][0] for name in order)]
+    names = ", ".join(name.rstrip(".") for name in order)
     return nn.Sequential(*layers[:-1]), (
-        f"The model is a plain MLP, {'-'.join(map(str, widths))} ({', '.join(n.rstrip('.') for n in order)}), "
+        f"The model is a plain MLP, {'-'.join(map(str, widths))} ({names}), "
         "with ReLUs between its layers, and it flattens images channels first."
     )
 

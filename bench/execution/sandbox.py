@@ -132,14 +132,16 @@ class Sandbox:
     ) -> tuple[Outcome, bool]:
         """The outcome, and whether the server can take another job."""
         memory = conditions.memory_gb or MEMORY_SHARE * psutil.virtual_memory().total / 2**30
-        deadline, outcome = None, None
+        deadline: float | None = None
+        outcome: Outcome | None = None
         while not cancelled():
             with contextlib.suppress(queue.Empty):
                 match server.replies.get(timeout=POLL):
                     case float(share):  # the first one says that the job has begun
                         deadline = deadline or time.monotonic() + conditions.timeout
                         progress(share)
-                    case Outcome() as outcome:
+                    case Outcome() as reply:
+                        outcome = reply
                         continue
                     case int(code):
                         return outcome or _ended(code), outcome is not None

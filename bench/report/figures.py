@@ -149,12 +149,8 @@ class _Plots:
         rows = rows[rows.n == rows.n.max()]
         seconds = rows.attack_seconds.clip(lower=0.01)
         for own, look in self._series(rows):
-            axes.plot(
-                seconds[own.index],
-                own.recovered,
-                clip_on=False,
-                **look | {"linestyle": "", "markersize": 7},
-            )
+            look.update(linestyle="", markersize=7)
+            axes.plot(seconds[own.index], own.recovered, clip_on=False, **look)
         axes.set(xscale="log", xlabel="attack seconds", ylabel=f"recovered of {rows.n.max()}")
         axes.set(
             xlim=(seconds.min() / 4, seconds.max() * 4),
@@ -167,7 +163,7 @@ class _Plots:
     def accuracy(self, axes: Axes, rows: pd.DataFrame) -> None:
         best = rows.loc[rows.groupby("victim", sort=False).merit.idxmax()].head(MOST_VICTIMS)
         for index, row in enumerate(best.itertuples()):
-            look = _look(index) | {"markersize": 6.5, "linestyle": "", "gid": row.victim}
+            look = dict(_look(index), markersize=6.5, linestyle="", gid=row.victim)
             axes.plot(row.test_accuracy, row.recovered, clip_on=False, **look)
         axes.set(xlabel="test accuracy", ylabel="recovered by the best attack")
         axes.set_ylim(0, max(1, 1.08 * best.recovered.max()))

@@ -7,7 +7,7 @@ from attacks import Target
 from attacks.gates import SurrogateGates, scale_free_gate
 from attacks.haim import haim_loss
 from attacks.kkt.equation import UPPER_SHARPNESS, DenseEquation
-from attacks.kkt.general import gradient_sum
+from attacks.margins import gradient_sum
 from attacks.priors import clutter, log_energy, log_volume
 from attacks.ranking import best_first
 from attacks.rowspace import RowSpace, row_space

@@ -70,7 +70,8 @@ def test_checkpoints_as_people_save_them(tmp_path, save, outputs):
 
 
 def test_a_model_by_factory_or_from_timm(tmp_path, cli):
-    source = "from torch import nn\ndef make(): return nn.Sequential(nn.Conv2d(1, 2, 28), nn.Dropout(), nn.Flatten())"
+    layers = "nn.Conv2d(1, 2, 28), nn.Dropout(), nn.Flatten()"
+    source = f"from torch import nn\ndef make(): return nn.Sequential({layers})"
     (tmp_path / "net.py").write_text(source)
     models = {
         f"{tmp_path / 'net.py'}:make": nn.Sequential(nn.Conv2d(1, 2, 28), nn.Flatten()),

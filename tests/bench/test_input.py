@@ -88,7 +88,19 @@ def test_overrides_and_a_file_in_a_datasets_place(tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["ablation", "architectures", "beyond", "circle", "cnns", "default", "defences", "init", "paper", "recipes", "smoke"],
+    [
+        "ablation",
+        "architectures",
+        "beyond",
+        "circle",
+        "cnns",
+        "default",
+        "defences",
+        "init",
+        "paper",
+        "recipes",
+        "smoke",
+    ],
 )
 def test_built_in_grids_are_valid(name):
     assert prepare(name, None, [], datasets=["lfw-faces"], sizes=[4]).cells
