@@ -3,15 +3,24 @@
 import math
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-from attacks.feature_inversion import invert, random_images
+from attacks.feature_inversion import invert
 from attacks.interface import Reconstruction, Target
 from attacks.kkt import Kkt
-from attacks.kkt.vectors import fit_inputs
+from attacks.kkt.equation import DenseEquation, trained_change
+from attacks.kkt.vectors import SHARPNESS, fit_codes
+from attacks.margins import predicted
 from attacks.ranking import best_first
+from attacks.rowspace import RowSpace, row_space
 from attacks.structure import DenseLayer
+from attacks.unmixing import unmix_features
 
-INVERSION_STEPS = 100
+UNMIXING_STEPS, INVERSION_STEPS = 200, 100
+PROBES, PROBE_SIDE = 48, 4  # smooth random images, which show what the backbone's outputs are like
+RECTIFIED = 0.2  # if this share of their features sit at the least value, a ReLU put them there
+OVERCOMPLETE = 1.25  # sources per direction
 
 
 def is_bottleneck(target: Target, dense: DenseLayer) -> bool:
@@ -19,19 +28,44 @@ def is_bottleneck(target: Target, dense: DenseLayer) -> bool:
     return dense.layer.in_features < math.prod(target.input_shape)
 
 
+def _unmixed(space: RowSpace, zero: Tensor, radius: float, count: int, steps: int) -> Tensor:
+    """Codes of sparse, non-negative embeddings. `zero` is what the head reads for an empty one."""
+    basis = space.basis
+    if not zero.any():
+        return radius * unmix_features(basis, count, steps) @ basis.T
+    sources = unmix_features(torch.linalg.qr(torch.cat([basis, zero[None]]).T).Q.T, count, steps)
+    # The head subtracts the mean embedding, whose sum is a typical one's.
+    return (sources * (-zero.sum() / sources.sum(1, keepdim=True)) + zero) @ basis.T
+
+
 def solve(options: Kkt, target: Target, dense: DenseLayer) -> Reconstruction:
-    radius = float(dense.features(random_images(target, 8)).norm(dim=1).mean())
-    found = fit_inputs(options, target, dense, radius, until=0.2)
-    if found is None:
-        return Reconstruction(torch.zeros(0, *target.input_shape), diagnostics={"rank": 0})
-    vectors = found.vectors
-    order = best_first(vectors[:, None], found.multipliers.abs(), vectors.new_zeros(()))
-    order = order[: int(found.diagnostics["rank"]) + 1]  # inversion is the costly part
+    space = row_space(trained_change(target, dense)[0], target.max_candidates)
+    diagnostics: dict[str, float | int | str] = {"path": "embeddings", "rank": space.rank}
+    if not space.rank:
+        return Reconstruction(torch.zeros(0, *target.input_shape), diagnostics=diagnostics)
+    channels, *sides = target.input_shape
+    coarse = torch.rand(PROBES, channels, PROBE_SIDE, PROBE_SIDE, device=target.device)
+    probes = dense.features(F.interpolate(coarse, sides, mode="bilinear"))
+    zero, radius = probes.amin(0), float(probes.norm(dim=1).mean())
+    equation = DenseEquation(target, dense, space, options.whitening)
+
+    count = min(target.max_candidates, math.ceil(OVERCOMPLETE * space.rank))
+    if options.unmix and (probes == zero).float().mean() > RECTIFIED:
+        codes = _unmixed(space, zero, radius, count, options.scaled(UNMIXING_STEPS))
+        labels = predicted(equation.logits(codes))
+        signal = equation.signal(codes, labels, SHARPNESS[1])
+        equation.calibrate(signal, radius)
+        multipliers = equation.least_squares(codes, signal)
+    else:
+        codes, labels, multipliers = fit_codes(options, target, equation, radius, until=0.2)
+    vectors = codes @ space.basis
+    # Inversion is the costly part, so only the best are inverted.
+    order = best_first(vectors[:, None], multipliers.abs(), vectors.new_zeros(()))[:count]
     steps = options.scaled(INVERSION_STEPS)
     return Reconstruction(
         invert(target, dense, vectors[order], target.steps(steps, 0.2), steps),
-        found.labels[order],
-        found.multipliers[order],
-        found.diagnostics,
+        labels[order],
+        multipliers[order] * equation.unit,
+        diagnostics,
         embeddings=vectors[order],
     )

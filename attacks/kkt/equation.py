@@ -78,6 +78,8 @@ class DenseEquation:
         self.reach = torch.cat([self.forward, self.offset[:, None]], 1).norm(dim=1).clamp(min=1e-20)
 
         rows = space.reduced if bias is None else torch.cat([space.reduced, bias[:, None]], 1)
+        # codes · constant = 1 for a true input, since the bias is what a constant input wrote.
+        self.constant = None if bias is None else bias @ space.reduced / space.strength**2
         norms = rows.norm(dim=1)
         self.size = norms.norm()
         self.neuron_weight = 1 / (norms + neuron_floor * norms[norms > 0].median())

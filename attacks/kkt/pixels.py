@@ -26,12 +26,14 @@ from attacks.unmixing import edge_whitener, unmix_images
 
 UNMIXING_STEPS, STEPS = 200, 300
 EASY_RANK = 90  # past this rank the fit takes more steps, in proportion
-OVERCOMPLETE, SPARE = 1.25, 4  # candidates per dimension, and more: weak samples share dimensions
+OVERCOMPLETE, SPARE = 1.25, 4  # candidates per dimension, or more: weak samples share dimensions
 BRIGHTEST = 0.95  # where an unmixed image's 99th percentile is put
+FULLEST = 1.1  # and the highest that the bias may put it
 CODE_STEP = 0.013  # as a share of a typical image's norm
 SHAKE = 0.3  # noise added to the codes early on, in steps: it frees stuck candidates
 SHARPNESS = (5.0, 8.0)  # of the gates, at the start and the end
 PRIOR, FLAT = 1.5, 0.002  # the image prior against a residual of at most 1, and its flat level
+SHARE_POWER = 0.5  # of λ, in each candidate's share of the prior
 REPULSION, JITTER = 0.45, 0.03  # per unit of prior: stops candidates from piling on one image
 BOX = 2000.0  # pixels out of bounds, weighted by λ
 MARGIN = 2.0  # samples with a large λ share one margin, which fixes their contrast
@@ -40,6 +42,13 @@ MERGE_EVERY, SAME = 25, 0.85  # candidates whose edges correlate this much becom
 
 def _percentile_99(rows: Tensor) -> Tensor:
     return rows.kthvalue(math.ceil(0.99 * rows.shape[1]), keepdim=True).values.clamp(min=1e-20)
+
+
+def _fullness(pixels: PixelSpace, codes: Tensor) -> Tensor:
+    """How much of the room between the centre and the bounds each image takes."""
+    offsets = codes @ pixels.atoms
+    room = torch.where(offsets > 0, 1 - pixels.center, pixels.center).clamp(min=0.05)
+    return _percentile_99(offsets.abs() / room)
 
 
 def _unmixed(pixels: PixelSpace, equation: DenseEquation, count: int, steps: int) -> Tensor:
@@ -52,10 +61,14 @@ def _unmixed(pixels: PixelSpace, equation: DenseEquation, count: int, steps: int
         return pixels.shaped(whole * BRIGHTEST / _percentile_99(whole))
 
     codes = unmix_images(pixels.shaped(pixels.atoms), count, steps)
+    if equation.constant is not None:
+        # The bias is one more pixel, which is 1 in every image. That gives the sign and the scale.
+        ones = (codes @ equation.constant)[:, None]
+        codes = codes * ones.sign()
+        return pixels.images(codes / (_fullness(pixels, codes) / FULLEST).maximum(ones.abs()))
+
     codes = torch.cat([codes, -codes])
-    offsets = codes @ pixels.atoms
-    room = torch.where(offsets > 0, 1 - pixels.center, pixels.center).clamp(min=0.05)
-    codes = codes * BRIGHTEST / _percentile_99(offsets.abs() / room)
+    codes = codes * BRIGHTEST / _fullness(pixels, codes)
     signal = equation.signal(codes, predicted(equation.logits(codes)), SHARPNESS[0])
     # A sign that had to be shrunk to fit the bounds is the less likely one.
     plus, minus = (equation.agreement(codes, signal) * codes.norm(dim=1).sqrt()).chunk(2)
@@ -93,7 +106,7 @@ def _fit(
     def prior(weights: Tensor) -> Tensor:
         edge = torch.addmm(center_edges.flatten(), codes, atom_edges)
         cluttered = log_energy(edge.view(count, *center_edges.shape[1:]), FLAT * pixels.shape[0], 1)
-        shares = weights.sqrt() / weights.sqrt().mean()
+        shares = weights**SHARE_POWER / (weights**SHARE_POWER).mean()
         apart = log_volume(codes @ to_edges, JITTER, shares.sqrt()) / count
         return (cluttered * shares).mean() - options.repulsion * REPULSION * apart
 
@@ -127,6 +140,14 @@ def _fit(
     return Fit(images[order], labels[order], multipliers[order] * equation.unit), residual.item()
 
 
+def _novel_first(others: Fit, fit: Fit) -> Fit:
+    """The distinct images that are least like any of the fit's come first."""
+    own, fitted = (F.normalize(edges(each.images).flatten(1)) for each in (others, fit))
+    novelty = (1 - (own @ fitted.T).amax(1)).relu()
+    order = best_first(own[:, None], novelty, own.new_zeros(()), pool=False)
+    return Fit(others.images[order], others.labels[order], others.multipliers[order])
+
+
 def solve(options: Kkt, target: Target, dense: DenseLayer) -> Reconstruction:
     weight, _ = trained_change(target, dense)
     space = image_row_space(weight, target.input_shape, target.max_candidates)
@@ -135,7 +156,7 @@ def solve(options: Kkt, target: Target, dense: DenseLayer) -> Reconstruction:
         return Reconstruction(weight.new_zeros(0, *target.input_shape), diagnostics=diagnostics)
     pixels = PixelSpace(dense, space.basis)
     equation = DenseEquation(target, dense, space, options.whitening)
-    count = min(target.max_candidates, round(OVERCOMPLETE * space.rank) + SPARE)
+    count = min(target.max_candidates, max(round(OVERCOMPLETE * space.rank), space.rank + SPARE))
 
     second_opinions = []  # what is left of the budget goes to these
     if options.unmix and min(target.input_shape[1:]) > 1:
@@ -147,6 +168,7 @@ def solve(options: Kkt, target: Target, dense: DenseLayer) -> Reconstruction:
         codes = 0.01 * pixels.radius * torch.randn(count, space.rank, device=target.device)
         labels = balanced_labels(count, target.num_classes, target.device)
     fit, diagnostics["residual"] = _fit(options, target, pixels, equation, codes, labels)
+    second_opinions = [_novel_first(each, fit) for each in second_opinions]
     if buried.applies(space) and count < target.max_candidates:
         second_opinions.insert(0, buried.refit(options, target, dense, space, fit))
 

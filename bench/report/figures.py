@@ -163,7 +163,8 @@ class _Plots:
     def accuracy(self, axes: Axes, rows: pd.DataFrame) -> None:
         best = rows.loc[rows.groupby("victim", sort=False).merit.idxmax()].head(MOST_VICTIMS)
         for index, row in enumerate(best.itertuples()):
-            look = dict(_look(index), markersize=6.5, linestyle="", gid=row.victim)
+            look = _look(index)
+            look.update(markersize=6.5, linestyle="", gid=row.victim)
             axes.plot(row.test_accuracy, row.recovered, clip_on=False, **look)
         axes.set(xlabel="test accuracy", ylabel="recovered by the best attack")
         axes.set_ylim(0, max(1, 1.08 * best.recovered.max()))

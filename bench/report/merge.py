@@ -61,7 +61,7 @@ def summarise(cells: pd.DataFrame) -> pd.DataFrame:
     summary = groups[[*MEANS, "over_inversion"]].mean()
     summary["recovered_sd"] = groups.recovered.std()
     summary["seeds"] = groups.size()
-    summary["seeds_tried"] = cells.groupby(GROUP).size()
+    summary["seeds_tried"] = cells.groupby(GROUP).size().reindex(summary.index)
     summary["converged"] = groups.converged.all()
     summary = summary.reset_index()
 

@@ -33,7 +33,7 @@ def haim_ssim(images: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     """Each image against its nearest candidate, repeats allowed, stretched to [0, 1]."""
     if not len(candidates):
         return np.zeros(len(images))
-    truth, guesses = torch.tensor(images), torch.tensor(candidates)
+    truth, guesses = torch.tensor(images.copy()), torch.tensor(candidates.copy())
     mean = truth.mean(0)
     thumbnails, scores = _thumbnails(guesses - mean), []
     guesses = guesses - guesses.amin((1, 2, 3), keepdim=True)

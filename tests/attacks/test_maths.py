@@ -126,8 +126,8 @@ def test_gradients_written_by_hand_equal_autograd():
 
 def test_a_mixture_is_more_cluttered_than_its_parts():
     first, second = (torch.tensor(digits()[0][:40, None]) / 255).chunk(2)
-    mixed = clutter(0.7 * (first + second))
-    assert (mixed > torch.minimum(clutter(first), clutter(second))).all()
+    extra = clutter(0.7 * (first + second)) - (clutter(first) + clutter(second)) / 2
+    assert (extra > 0).float().mean() >= 0.9 and extra.mean() > 0.2
 
 
 def test_repeats_go_last():

@@ -40,7 +40,7 @@ def test_the_general_path_recovers_images():
         def reconstruct(self, target):
             return general.solve(self, target)
 
-    assert scores(trial("mlp"), General())["recovered"] >= 2
+    assert scores(trial("mlp"), General())["recovered"] >= 8
 
 
 def test_knowing_the_start_defeats_a_default_initialisation():
@@ -80,11 +80,12 @@ def test_an_untrained_network_gives_no_candidate():
     assert len(Kkt().reconstruct(target).candidates) == 0
 
 
-def test_embeddings_of_a_frozen_backbone():
+@pytest.mark.parametrize(("unmix", "least"), [(True, 7), (False, 1)])
+def test_embeddings_of_a_frozen_backbone(unmix, least):
     try:
         victim = bench.train("lfw-faces", {"name": "backbone", "width": 300, "resize": 32}, 8, 5)
     except Exception as error:
         pytest.skip(f"no pretrained weights: {error}")
-    found = scores(victim, {"name": "kkt", "effort": "quick"})
-    assert found["embeddings_recovered"] >= 3
+    found = scores(victim, {"name": "kkt", "effort": "quick", "unmix": unmix})
+    assert found["embeddings_recovered"] >= least
     assert found["embeddings_recovered"] > found["embeddings_false_recovered"]

@@ -67,7 +67,8 @@ def test_each_bad_attack_costs_one_row(cli, grid_file, tmp_path):
     plugin = write_plugin(tmp_path / "p.py", **{name: case[0] for name, case in cases.items()})
     grid = grid_file(attacks=json.dumps(list(cases)), timeout=6, memory_gb=1.2)
     assert cli("run", "--grid", grid, "--plugin", plugin, "--out", "out")[0] == 1
-    board = pd.read_parquet(tmp_path / "out/leaderboard.parquet").set_index("attack").fillna("")
+    board = pd.read_parquet(tmp_path / "out/leaderboard.parquet").set_index("attack")
+    board["reason"] = board.reason.fillna("")
     for name, (_, status, reason) in cases.items():
         assert (board.status[name], reason in board.reason[name]) == (status, True), name
     for name in ("raises", "aborts", "hangs"):

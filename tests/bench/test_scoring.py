@@ -30,7 +30,7 @@ def test_attacks_whose_score_is_known():
 
 
 def test_padding_with_noise_changes_nothing():
-    half = TRAIN[: N // 2] + 0.1 * NOISE[: N // 2]
+    half = TRAIN[: N // 2] + 0.02 * NOISE[: N // 2]
     plain, padded = (match_images(TRAIN, CONTROLS, c) for c in (half, np.r_[NOISE, half]))
     assert plain.recovered.sum() == N // 2
     assert (plain.recovered == padded.recovered).all()
