@@ -25,7 +25,7 @@ PIXEL_STEP, MULTIPLIER_STEP = 0.05, 0.05  # as shares of the range, and of the f
 
 
 class _Layer:
-    """One weight's equation, weighted as the dense path's is: neurons alike, the row space white."""
+    """One weight's equation, weighted as in the dense path: neurons alike, row space white."""
 
     def __init__(self, weight: Tensor, whitening: float, most: int) -> None:
         rows = weight.flatten(1)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from attacks.background import blackened
 from attacks.descent import minimise
 from attacks.interface import Reconstruction, Target
 from attacks.kkt import Kkt, buried
@@ -174,4 +175,6 @@ def solve(options: Kkt, target: Target, dense: DenseLayer) -> Reconstruction:
 
     parts = zip(*(vars(each).values() for each in (fit, *second_opinions)), strict=True)
     images, labels, multipliers = (torch.cat(part)[: target.max_candidates] for part in parts)
+    if options.prior:
+        images = blackened(images, multipliers.abs())
     return Reconstruction(images, labels, multipliers, diagnostics)
