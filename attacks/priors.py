@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 FLAT = 1e-3  # squared edge strength below which a spot counts as flat
-CHROMA = 1.5  # an edge in colour is rarer than one in brightness, and counts this much more
+CHROMA = 3.0  # edges in colour are weaker than in brightness; more gain than this amplifies noise
 
 
 def edges(images: Tensor) -> Tensor:

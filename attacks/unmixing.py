@@ -17,7 +17,7 @@ from attacks.priors import edges, log_energy, log_volume
 STEP = 0.6  # the length of a step on the unit sphere, before Adam's averaging
 # Less repulsion lets sources pile on the clearest samples; more forces mixtures on them. The floor
 # is the energy, against a mean of 1, under which a value counts as zero.
-IMAGE_REPULSION, IMAGE_JITTER, IMAGE_FLOOR = 0.8, 0.1, 0.1
+IMAGE_REPULSION, IMAGE_JITTER, IMAGE_FLOOR = 0.7, 0.1, 0.1
 FEATURE_REPULSION, FEATURE_JITTER, FEATURE_FLOOR = 0.5, 0.03, 0.05
 NEGATIVE_FEATURE = 3.0  # the price of a value that no ReLU gives
 

@@ -1,7 +1,7 @@
 """Run with `pytest tests/benchmarks` on an idle machine. Each figure is a ratio from one run.
 
-TRAINRECON_REFERENCE names a folder with prototype.py, prototype_cnn.py and data/cifar10.npz.
-Without it the data is mnist-5k, and the comparisons with the prototypes are skipped.
+TRAINRECON_CIFAR names an .npz file of CIFAR-10; without it the data is mnist-5k.
+TRAINRECON_PROTOTYPES names a folder with prototype.py and prototype_cnn.py, to compare with.
 """
 
 import importlib
@@ -16,9 +16,8 @@ import torch
 
 import bench
 
-REFERENCE = Path(os.environ.get("TRAINRECON_REFERENCE", Path(__file__).parents[3] / "shared"))
-CIFAR = REFERENCE / "data/cifar10.npz"
-DATASET = {"path": str(CIFAR), "negative": [0, 1, 8, 9]} if CIFAR.exists() else "mnist-5k"
+CIFAR, PROTOTYPES = (os.environ.get(f"TRAINRECON_{name}") for name in ("CIFAR", "PROTOTYPES"))
+DATASET = {"path": str(Path(CIFAR).resolve()), "negative": [0, 1, 8, 9]} if CIFAR else "mnist-5k"
 FIGURES = {}
 
 
@@ -34,9 +33,9 @@ def timed(work, *arguments):
 
 
 def prototype(name):
-    if not (REFERENCE / f"{name}.py").exists():
+    if not PROTOTYPES:
         pytest.skip(f"no {name}.py to compare with")
-    sys.path.append(str(REFERENCE))
+    sys.path.append(PROTOTYPES)
     return importlib.import_module(name)
 
 
