@@ -9,7 +9,7 @@ from attacks.descent import minimise
 from attacks.feature_inversion import invert, random_images
 from attacks.interface import Reconstruction, Target
 from attacks.margins import predicted
-from attacks.priors import clutter, log_volume
+from attacks.priors import clutter, edges, log_volume
 from attacks.ranking import best_first
 from attacks.rowspace import RowSpace, row_space
 from attacks.span import Span
@@ -24,6 +24,10 @@ SHARED = 2  # the top directions, which every image has, and so do not count as 
 PRIOR, CONTRAST = 1.0, 0.5  # the image prior; it also smooths the stride's checkerboard away
 REPULSION, JITTER = 1.5, 0.03  # faded out before the end, since it also distorts
 COVERAGE, RIDGE = 3.0, 0.01  # pulls candidates towards directions that none explains yet
+# In a noisy row space the true features lie partly outside. Coverage then takes over, and two more
+# priors keep the candidates from fitting the noise by fading to grey and growing speckles.
+NOISY = 0.4  # the mean share of noise in a direction at which that shift is complete
+SPECKLE, FADED, LEAST_CONTRAST = 18.0, 6.0, 0.17
 LIVE = 1.1  # a neuron whose row is not this much longer than the shortest was never trained
 
 Term = Callable[[Tensor, int, int], Tensor]
@@ -59,6 +63,12 @@ def uncovered(features: Tensor, energy: Tensor, codes: Tensor) -> Tensor:
     return (1.01 - covered).clamp(min=1e-3).log().sum()
 
 
+def _unnatural(x: Tensor, center: Tensor) -> Tensor:
+    """Σ over the images of the price of speckles and of too little contrast."""
+    faded = (LEAST_CONTRAST / (x - center).abs().mean((1, 2, 3)).clamp(min=1e-6)).log().relu()
+    return (SPECKLE * edges(x).square().mean((1, 2)) + FADED * faded.square()).sum()
+
+
 def search(
     options: Span,
     target: Target,
@@ -83,7 +93,9 @@ def search(
         x[: len(sources)] = invert(
             target, dense, sources, target.steps(inverting, 0.1, 0.3), inverting
         )
-    starts = x.clone()
+    starts, center = x.clone(), typical_input(target)
+    noise = min(1, float((space.floor / space.strength).square().mean()) / NOISY)
+    trust = 1 - 0.9 * noise
     term = make_term(space, dense.features(x) @ space.basis.T) if make_term else None
     steps = options.main_steps(STEPS)
 
@@ -93,17 +105,18 @@ def search(
         fade = min(1, max(0, 3.6 - 4 * step / steps))
         own = codes[:, min(SHARED, space.rank - 1) :]
         total = (
-            _outside(energy, codes).log().sum()
+            trust * _outside(energy, codes).log().sum()
             + options.prior * PRIOR * clutter(x, CONTRAST).sum()
-            + options.coverage * COVERAGE * uncovered(features, energy, codes)
-            - options.repulsion * REPULSION * fade * log_volume(own, JITTER)
+            + options.prior * noise * _unnatural(x, center)
+            + options.coverage * COVERAGE * (1 + noise) * uncovered(features, energy, codes)
+            - options.repulsion * REPULSION * trust * fade * log_volume(own, JITTER)
         )
         return total + term(codes, step, steps) if term else total
 
     minimise(loss, [(x, PIXEL_STEP)], target.steps(steps, 0.3), steps, lambda: x.clamp_(0, 1))
     features = dense.features(x)
     outside = _outside(features.square().sum(1), features @ space.basis.T)
-    order = best_first(x, 1 / outside, typical_input(target))
+    order = best_first(x, 1 / outside, center)
     candidates = torch.cat([x[order], starts[order]])[: target.max_candidates]
     diagnostics["outside"] = outside.median().item()
     return Reconstruction(candidates, predicted(target.model(candidates)), diagnostics=diagnostics)
