@@ -1,9 +1,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from skimage.data import lfw_subset
 from torch import nn
 
 from attacks import Target
+from attacks.background import blackened
 from attacks.gates import SurrogateGates, scale_free_gate
 from attacks.haim import haim_loss
 from attacks.kkt.equation import UPPER_SHARPNESS, DenseEquation
@@ -125,9 +127,18 @@ def test_gradients_written_by_hand_equal_autograd():
 
 
 def test_a_mixture_is_more_cluttered_than_its_parts():
-    first, second = (torch.tensor(digits()[0][:40, None]) / 255).chunk(2)
+    first, second = (torch.tensor(digits()[0][:50, None]) / 255).chunk(2)  # different digits
     extra = clutter(0.7 * (first + second)) - (clutter(first) + clutter(second)) / 2
     assert (extra > 0).float().mean() >= 0.9 and extra.mean() > 0.2
+
+
+def test_a_speckled_ground_is_blackened_and_photographs_are_left_alone():
+    torch.manual_seed(0)
+    clean = torch.tensor(digits()[0][:20, None]) / 255
+    speckled = 0.1 + 0.8 * clean + 0.02 * torch.randn_like(clean)
+    assert (blackened(speckled, torch.ones(20)) - clean).abs().mean() < 0.01
+    faces = torch.tensor(lfw_subset()[:20, None]).float()
+    assert torch.equal(blackened(faces, torch.ones(20)), faces)
 
 
 def test_repeats_go_last():
