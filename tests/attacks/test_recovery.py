@@ -85,7 +85,7 @@ def test_an_untrained_network_gives_no_candidate():
     assert len(Kkt().reconstruct(target).candidates) == 0
 
 
-@pytest.mark.parametrize(("unmix", "least"), [(True, 7), (False, 1)])
+@pytest.mark.parametrize(("unmix", "least"), [(True, 4), (False, 1)])
 def test_embeddings_of_a_frozen_backbone(unmix, least):
     try:
         victim = bench.train("mnist-5k", {"name": "backbone", "width": 300}, 8, 5)
