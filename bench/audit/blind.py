@@ -17,11 +17,13 @@ from attacks.structure import dense_layer, typical_input
 from bench.harness import run_attack
 from bench.terminal import say
 
-MOST_CANDIDATES = 400
+MOST_CANDIDATES, SPARE = 400, 64  # the spare ones look for samples below the noise floor
+MOST_RESTARTS, RESTART_WORK = 8, 400  # restarts times the rank, which keeps an audit to minutes
 CONVOLUTIONAL_CANDIDATES, GENERAL_CANDIDATES = 120, 16  # these cost a pass through the network each
 SMALLEST_MATRIX = 16  # a narrower one has no noise floor worth the name
 CONFIDENT = 0.5
 AGREEMENT_POWER = 4  # restarts agree on a true image to about 0.99, and on a mixture to 0.8
+ALIKE = 0.7  # the correlation from which two runs' candidates are averaged
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,9 @@ def _plan(target: Target) -> tuple[int, int, dict[str, Attack]]:
         rank = image_row_space(
             dense.layer.weight.detach(), target.input_shape, MOST_CANDIDATES
         ).rank
-        attacks: dict[str, Attack] = {
-            f"kkt, restart {i}": Kkt() for i in (1, 2, 3 if rank < 150 else 2)
-        }
-        return rank, min(MOST_CANDIDATES, 2 * rank + 16), attacks
+        restarts = min(MOST_RESTARTS, max(2, RESTART_WORK // max(1, rank)))
+        attacks: dict[str, Attack] = {f"kkt, restart {i + 1}": Kkt() for i in range(restarts)}
+        return rank, min(MOST_CANDIDATES, 2 * rank + SPARE), attacks
     if dense:
         rank = row_space(dense.layer.weight.detach(), MOST_CANDIDATES).rank
         return rank, min(CONVOLUTIONAL_CANDIDATES, rank + 8), {"kkt": Kkt(), "span": Span()}
@@ -65,6 +66,16 @@ def _plan(target: Target) -> tuple[int, int, dict[str, Attack]]:
     )
 
 
+def _consensus(images: Tensor, runs: list[Tensor], center: Tensor) -> Tensor:
+    """Each image averaged with its nearest in every run, whose errors are partly independent."""
+    total, weights = torch.zeros_like(images), torch.zeros(len(images), 1, 1, 1)
+    for run in runs:
+        likeness, nearest = correlations(images, run, center).max(1)
+        weight = (likeness - ALIKE).relu().view_as(weights)
+        total, weights = total + weight * run[nearest], weights + weight
+    return torch.where(weights > 0, total / weights, images).clamp(0, 1)
+
+
 def rank_by_confidence(runs: list[Tensor], center: Tensor) -> tuple[Tensor, Tensor]:
     """Distinct images and their confidence, best first, from runs that are each best first."""
     scores = []
@@ -75,7 +86,7 @@ def rank_by_confidence(runs: list[Tensor], center: Tensor) -> tuple[Tensor, Tens
         agreement = torch.stack(others).mean(0).clamp(0, 1) if others else torch.ones(len(run))
         standing = 1 - torch.arange(len(run)) / len(run)
         scores.append(agreement**AGREEMENT_POWER * standing)
-    images, score = torch.cat(runs), torch.cat(scores)
+    images, score = _consensus(torch.cat(runs), runs, center), torch.cat(scores)
     leader = leaders(correlations(images, images, center) >= SAME_IMAGE, score)
     kept = leader.unique()
     kept = kept[score[kept].argsort(descending=True, stable=True)]
@@ -106,5 +117,5 @@ def attack_blind(target: Target, most: int | None) -> Findings:
             np.zeros((0, *target.input_shape), np.float32), np.zeros(0, np.float32), rank, notes
         )
     images, confidence = rank_by_confidence(runs, typical_input(target).cpu())
-    count = most or supported
+    count = most or min(MOST_CANDIDATES, 2 * supported)  # restarts differ on the weak samples
     return Findings(images[:count].numpy(), confidence[:count].numpy(), rank, notes)
