@@ -141,12 +141,12 @@ class _Plots:
             axes.vlines(own.n, own.recovered - spread, own.recovered + spread, look["color"])
         axes.set(xlabel="training images, n", ylabel="recovered")
         axes.set_ylim(0, max(1, axes.get_ylim()[1]))
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         if rows.n.nunique() <= 6:
             axes.set_xticks(rows.n.unique())
 
     def time(self, axes: Axes, rows: pd.DataFrame) -> None:
-        rows = rows[rows.n == rows.n.max()]
+        rows = rows[rows.n == rows.groupby("n").size()[::-1].idxmax()]
         seconds = rows.attack_seconds.clip(lower=0.01)
         for own, look in self._series(rows):
             look.update(linestyle="", markersize=7)
@@ -158,7 +158,7 @@ class _Plots:
         )
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 
     def accuracy(self, axes: Axes, rows: pd.DataFrame) -> None:
         best = rows.loc[rows.groupby("victim", sort=False).merit.idxmax()].head(MOST_VICTIMS)
@@ -168,6 +168,8 @@ class _Plots:
             axes.plot(row.test_accuracy, row.recovered, clip_on=False, **look)
         axes.set(xlabel="test accuracy", ylabel="recovered by the best attack")
         axes.set_ylim(0, max(1, 1.08 * best.recovered.max()))
+        axes.set_xlim(best.test_accuracy.min() - 0.02, best.test_accuracy.max() + 0.02)
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
 
 def draw_figures(
@@ -189,7 +191,7 @@ def draw_figures(
         ("size", "Recovery against n", plots.size, summary, by_victim,
          f"Mean and standard deviation over seeds, for up to {MOST_ATTACKS} attacks.{apart}"),
         ("time", "Recovery against time", plots.time, summary, by_victim,
-         f"At the largest n. Up and to the left is better.{apart}"),
+         f"At the largest n that has the most attacks. Up and to the left is better.{apart}"),
         ("accuracy", "Recovery against test accuracy", plots.accuracy, rivals, ["dataset", "n"],
          "Each victim under the best attack that knows only its weights."),
     ]  # fmt: skip
