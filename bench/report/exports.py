@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+COUNT, SIGNED_COUNT = "g", "+g"  # the forms of a count's mean over seeds
+
 
 @dataclass(frozen=True)
 class Column:
@@ -18,7 +20,11 @@ class Column:
     note: str = ""
 
     def text(self, value: Any) -> str:
-        return "" if pd.isna(value) else format(value, self.form or "")
+        if pd.isna(value):
+            return ""
+        if self.form in (COUNT, SIGNED_COUNT):  # one decimal, unless that would show some as none
+            value = round(value, 1) or float(f"{value:.1g}")
+        return format(value, self.form or "")
 
 
 COLUMNS = [
@@ -27,15 +33,15 @@ COLUMNS = [
     Column("n", "n", "d", "training images"),
     Column("rank", "rank", ".0f", "among attacks with the same victim, knowledge and budget"),
     Column("attack", "attack"),
-    Column("recovered", "recovered", ".4g", "mean over seeds"),
+    Column("recovered", "recovered", COUNT, "mean over seeds"),
     Column("recovered_sd", "sd", ".1f", "standard deviation of recovered over seeds"),
-    Column("false_recovered", "false", ".3g", "unseen decoys that passed the same test"),
-    Column("near_exact", "near exact", ".4g", "recovered, with SSIM of 0.8 or more"),
+    Column("false_recovered", "false", COUNT, "unseen decoys that passed the same test"),
+    Column("near_exact", "near exact", COUNT, "recovered, with SSIM of 0.8 or more"),
     Column(
-        "over_inversion", "vs inversion", "+.4g", "recovered less model inversion's, seed by seed"
+        "over_inversion", "vs inversion", SIGNED_COUNT, "recovered less inversion's, seed by seed"
     ),
     Column(
-        "embeddings_recovered", "embeddings", ".4g", "recovered embeddings of a frozen backbone"
+        "embeddings_recovered", "embeddings", COUNT, "recovered embeddings of a frozen backbone"
     ),
     Column("ssim_mean", "SSIM", ".2f", "mean over the training images"),
     Column("margin_recall", "margin recall", ".2f", "share of margin samples recovered"),

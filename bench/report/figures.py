@@ -161,13 +161,16 @@ class _Plots:
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 
     def accuracy(self, axes: Axes, rows: pd.DataFrame) -> None:
-        best = rows.loc[rows.groupby("victim", sort=False).merit.idxmax()].head(MOST_VICTIMS)
+        blind, most = _blind(rows), rows.groupby("victim").recovered.max()
+        best = blind.loc[blind.groupby("victim", sort=False).merit.idxmax()].head(MOST_VICTIMS)
         for index, row in enumerate(best.itertuples()):
-            look = _look(index)
-            look.update(markersize=6.5, linestyle="", gid=row.victim)
-            axes.plot(row.test_accuracy, row.recovered, clip_on=False, **look)
+            look = _look(index) | {"markersize": 6.5, "linestyle": "", "clip_on": False}
+            axes.plot(row.test_accuracy, row.recovered, gid=row.victim, **look)
+            if (top := most[row.victim]) > row.recovered:
+                axes.vlines(row.test_accuracy, row.recovered, top, look["color"], ":", lw=0.7)
+                axes.plot(row.test_accuracy, top, fillstyle="none", **look)
         axes.set(xlabel="test accuracy", ylabel="recovered by the best attack")
-        axes.set_ylim(0, max(1, 1.08 * best.recovered.max()))
+        axes.set_ylim(0, max(1, 1.08 * most.max()))
         axes.set_xlim(best.test_accuracy.min() - 0.02, best.test_accuracy.max() + 0.02)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
@@ -183,6 +186,7 @@ def draw_figures(
     )
     rivals = _blind(summary).dropna(subset="test_accuracy")
     rivals = rivals[rivals.groupby(["dataset", "n"]).victim.transform("nunique") > 1]
+    rivals = summary.merge(rivals[["dataset", "victim", "n"]].drop_duplicates())
     by_victim, apart = ["dataset", "victim"], " A star marks an attack that is ranked apart."
     plans = [
         ("margin", "SSIM against margin", plots.margin, with_ssim, by_victim,
@@ -193,7 +197,8 @@ def draw_figures(
         ("time", "Recovery against time", plots.time, summary, by_victim,
          f"At the largest n that has the most attacks. Up and to the left is better.{apart}"),
         ("accuracy", "Recovery against test accuracy", plots.accuracy, rivals, ["dataset", "n"],
-         "Each victim under the best attack that knows only its weights."),
+         "Each victim under the best attack that knows only its weights. A hollow mark shows where "
+         "an attack that is ranked apart does better."),
     ]  # fmt: skip
     sections = []
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():

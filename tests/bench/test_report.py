@@ -84,6 +84,22 @@ def test_labels_stay_text_in_the_exports(tmp_path):
     )
 
 
+def test_mean_counts_have_one_decimal_but_never_round_to_none(tmp_path):
+    rows = [row(recovered=9 + (s < 10), false_recovered=int(s == 0), seed=s) for s in range(30)]
+    write_report([saved(tmp_path, rows)], tmp_path)
+    assert "| kkt | 9.3 | 0.5 | 0.03 | 0 |" in (tmp_path / "tables/leaderboard.md").read_text()
+
+
+def test_the_accuracy_plot_shows_an_attack_that_knows_more(tmp_path):
+    def plot(recovered):
+        rows = [row(recovered=9), row(victim="noisy", recovered=2)]
+        rows += [row("ntk", recovered, victim="noisy", knowledge="initial-weights")]
+        write_report([saved(tmp_path, rows)], tmp_path)
+        return next(tmp_path.glob("figures/*accuracy*.png")).read_bytes()
+
+    assert plot(0) == plot(1) != plot(7)
+
+
 def test_a_thousand_cells_fit_in_20_mb(tmp_path):
     (tmp_path / "pictures").mkdir()
     noise = np.random.default_rng(0).integers(0, 256, (111, 440, 3), np.uint8)
