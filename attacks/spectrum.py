@@ -5,6 +5,7 @@ from scipy.fft import dct
 from torch import Tensor
 
 from attacks.rowspace import RowSpace, row_space
+from attacks.sparse import rank_limit
 
 LOW_SHARES = (0.3, 0.1)  # of the frequencies: they hold most of an image, and that share of noise
 FEWEST_FREQUENCIES = 32
@@ -49,6 +50,7 @@ def power_spectrum(mixtures: Tensor, noise: float) -> Tensor:
 
 def image_row_space(weight: Tensor, shape: tuple[int, ...], most: int) -> RowSpace:
     """`row_space`; or, if low frequencies alone show more directions, those, Wiener-filtered."""
+    most = rank_limit(weight, most)
     plain, frequencies = row_space(weight, most), Frequencies(shape, weight.device)
     spectrum = frequencies.of(weight)
     counts = [int(share * weight.shape[1]) for share in LOW_SHARES]

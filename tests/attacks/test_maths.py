@@ -106,6 +106,13 @@ def test_row_space_finds_a_planted_rank(shape, rank):
     assert (rows - rows @ space.basis.T @ space.basis).norm() <= 0.02 * rows.norm()
 
 
+def test_the_uneven_noise_of_sparse_weights_is_not_signal():
+    mask = torch.rand(300, 400) < torch.linspace(0.05, 0.95, 300)[:, None]
+    weight = torch.randn(300, 400) * mask
+    assert row_space(weight, 100).rank > 10
+    assert image_row_space(weight, (1, 20, 20), 100).rank <= 2
+
+
 def test_low_frequencies_show_images_that_noise_hides():
     images = F.interpolate(torch.tensor(digits()[0][:10, None]) / 255, 64, mode="bilinear")
     mixing = torch.linalg.qr(torch.randn(200, 10)).Q

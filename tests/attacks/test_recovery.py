@@ -24,7 +24,9 @@ def test_it_recovers_the_training_set_and_beats_inversion(victim, attack):
     assert ours["recovered"] > scores(trial(victim), "model-inversion")["recovered"]
 
 
-@pytest.mark.parametrize("options", [{"center": 0.0}, {"negative": ()}, {"depth": 3}])
+@pytest.mark.parametrize(
+    "options", [{"center": 0.0}, {"negative": ()}, {"depth": 3}, {"prune": 0.5}]
+)
 def test_kkt_on_other_victims(options):
     assert scores(trial("mlp", **options), "kkt")["recovered"] >= 8
 
