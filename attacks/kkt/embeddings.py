@@ -9,6 +9,7 @@ from torch import Tensor
 from attacks.feature_inversion import invert
 from attacks.interface import Reconstruction, Target
 from attacks.kkt import Kkt
+from attacks.kkt.deep_inversion import invert_smoothly
 from attacks.kkt.equation import DenseEquation, trained_change
 from attacks.kkt.vectors import SHARPNESS, fit_codes
 from attacks.margins import predicted
@@ -38,6 +39,14 @@ def _unmixed(space: RowSpace, zero: Tensor, radius: float, count: int, steps: in
     return (sources * (-zero.sum() / sources.sum(1, keepdim=True)) + zero) @ basis.T
 
 
+def _inverted(target: Target, dense: DenseLayer, vectors: Tensor, steps: int) -> Tensor:
+    """The closer of two inversions: one suits a few convolutions, and the other a deep network."""
+    plain = invert(target, dense, vectors, range(steps), steps)
+    smooth = invert_smoothly(target, dense, vectors, target.steps(2 * steps, 0.4), 2 * steps)
+    first, second = (F.cosine_similarity(dense.features(x), vectors) for x in (plain, smooth))
+    return torch.where((first > second).view(-1, 1, 1, 1), plain, smooth)
+
+
 def solve(options: Kkt, target: Target, dense: DenseLayer) -> Reconstruction:
     space = row_space(trained_change(target, dense)[0], target.max_candidates)
     diagnostics: dict[str, float | int | str] = {"path": "embeddings", "rank": space.rank}
@@ -61,9 +70,8 @@ def solve(options: Kkt, target: Target, dense: DenseLayer) -> Reconstruction:
     vectors = codes @ space.basis
     # Inversion is the costly part, so only the best are inverted.
     order = best_first(vectors[:, None], multipliers.abs(), vectors.new_zeros(()))[:count]
-    steps = options.scaled(INVERSION_STEPS)
     return Reconstruction(
-        invert(target, dense, vectors[order], target.steps(steps, 0.2), steps),
+        _inverted(target, dense, vectors[order], options.scaled(INVERSION_STEPS)),
         labels[order],
         multipliers[order] * equation.unit,
         diagnostics,

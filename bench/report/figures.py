@@ -164,7 +164,8 @@ class _Plots:
         blind, most = _blind(rows), rows.groupby("victim").recovered.max()
         best = blind.loc[blind.groupby("victim", sort=False).merit.idxmax()].head(MOST_VICTIMS)
         for index, row in enumerate(best.itertuples()):
-            look = _look(index) | {"markersize": 6.5, "linestyle": "", "clip_on": False}
+            look = _look(index)
+            look.update(markersize=6.5, linestyle="", clip_on=False)
             axes.plot(row.test_accuracy, row.recovered, gid=row.victim, **look)
             if (top := most[row.victim]) > row.recovered:
                 axes.vlines(row.test_accuracy, row.recovered, top, look["color"], ":", lw=0.7)

@@ -93,6 +93,11 @@ def test_embeddings_of_a_frozen_backbone(unmix, least):
         victim = bench.train("mnist-5k", {"name": "backbone", "width": 300}, 8, 5)
     except Exception as error:
         pytest.skip(f"no pretrained weights: {error}")
-    found = scores(victim, {"name": "kkt", "effort": "quick", "unmix": unmix})
+    result = bench.attack(victim, {"name": "kkt", "effort": "quick", "unmix": unmix})
+    found = bench.score(victim, result).summary
     assert found["embeddings_recovered"] >= least
     assert found["embeddings_recovered"] > found["embeddings_false_recovered"]
+    if unmix:
+        center, (backbone, *_) = victim.victim.model
+        inverted = backbone(center(result.candidates))
+        assert torch.cosine_similarity(inverted, result.embeddings).mean() > 0.8
