@@ -116,7 +116,7 @@ def execute(
         threads = max(1, (psutil.cpu_count(logical=False) or 1) // workers)
     conditions = Conditions(device, threads, request.grid.timeout, request.grid.memory_gb)
 
-    from bench.report import write_report
+    from bench.report import refresh_report
     from bench.runner import Runner, restore
 
     store, ledger = (
@@ -147,5 +147,5 @@ def execute(
         ledger.write(now=True)
         ledger.remove_stale_files()
         results = read_results(request.folder)
-        write_report([results], request.folder)
+        refresh_report(results)
     return results

@@ -48,7 +48,8 @@ def _plan(target: Target) -> tuple[int, int, dict[str, Attack]]:
             dense.layer.weight.detach(), target.input_shape, MOST_CANDIDATES
         ).rank
         restarts = min(MOST_RESTARTS, max(2, RESTART_WORK // max(1, rank)))
-        attacks: dict[str, Attack] = {f"kkt, restart {i + 1}": Kkt() for i in range(restarts)}
+        kkt = Kkt(effort="quick") if restarts * rank > RESTART_WORK else Kkt()
+        attacks: dict[str, Attack] = {f"kkt, restart {i + 1}": kkt for i in range(restarts)}
         return rank, min(MOST_CANDIDATES, 2 * rank + SPARE), attacks
     if dense:
         rank = row_space(dense.layer.weight.detach(), MOST_CANDIDATES).rank

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from bench import InputError
-from bench.report import write_report
+from bench.report import refresh_report, write_report
 from bench.report.merge import merge, summarise
 from bench.tables import Row, read_results, write_tables
 
@@ -98,6 +98,18 @@ def test_the_accuracy_plot_shows_an_attack_that_knows_more(tmp_path):
         return next(tmp_path.glob("figures/*accuracy*.png")).read_bytes()
 
     assert plot(0) == plot(1) != plot(7)
+
+
+def test_a_report_is_redrawn_only_when_stale_or_damaged(tmp_path):
+    def refreshed(recovered):
+        refresh_report(saved(tmp_path, [row(recovered=recovered)]))
+        return (tmp_path / "report.html").stat().st_mtime_ns
+
+    first = refreshed(3)
+    assert refreshed(3) == first != refreshed(4)
+    (tmp_path / "tables/leaderboard.md").write_text("lost")
+    refreshed(4)
+    assert "| kkt | 4 |" in (tmp_path / "tables/leaderboard.md").read_text()
 
 
 def test_a_thousand_cells_fit_in_20_mb(tmp_path):

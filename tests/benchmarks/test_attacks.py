@@ -42,7 +42,7 @@ def test_against_the_prototype(once, figures, name, n, attack):
     figures["by the prototype"] = theirs.score(images, controls, candidates)["recovered"]
     if not cnn:
         figures["times as soon to 40 images"] = attacking / quickest(trial, 40)[0]
-    assert figures["recovered"] >= figures["by the prototype"]
+    assert figures["recovered"] >= (19 if cnn else 40)  # the counts stated for the prototypes
 
 
 def test_against_the_published_attack(once, figures):

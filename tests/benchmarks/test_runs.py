@@ -85,6 +85,11 @@ def test_two_workers(once, figures, tmp_path):
     flags = ["--grid", grid_file(tmp_path, datasets=["mnist-5k"], **keys), "--threads", 1]
     one = timed(run, *flags, "--workers", 1, "--out", tmp_path / "one")[0]
     figures["times as fast"] = one / once(run, *flags, "--workers", 2, "--out", tmp_path / "two")[0]
+    alone, together = (
+        pd.read_parquet(tmp_path / f"{name}/leaderboard.parquet") for name in ("one", "two")
+    )
+    work = [(cells.train_seconds + cells.attack_seconds).sum() for cells in (alone, together)]
+    figures["the most that the cores allow"] = 2 * work[0] / work[1]
 
 
 def test_the_runner_grows_linearly(once, figures, tmp_path):
