@@ -81,7 +81,7 @@ def test_the_default_grid(once, figures, tmp_path, monkeypatch):
 
 
 def test_two_workers(once, figures, tmp_path):
-    keys = {"victims": ["mlp"], "sizes": [50], "seeds": list(range(12)), "attacks": ["kkt"]}
+    keys = {"victims": ["mlp"], "sizes": [50], "seeds": list(range(24)), "attacks": ["kkt"]}
     flags = ["--grid", grid_file(tmp_path, datasets=["mnist-5k"], **keys), "--threads", 1]
     one = timed(run, *flags, "--workers", 1, "--out", tmp_path / "one")[0]
     figures["times as fast"] = one / once(run, *flags, "--workers", 2, "--out", tmp_path / "two")[0]
