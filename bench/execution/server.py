@@ -5,6 +5,7 @@ instead of an import of torch. Where forking is unsafe, it runs one job and exit
 """
 
 import faulthandler
+import gc
 import importlib
 import os
 import pickle
@@ -19,7 +20,8 @@ from bench.errors import describe
 from bench.execution.protocol import Outcome, receive, send
 
 FORKS = sys.platform == "linux"
-PRELOADED = ("bench.jobs", "torch._dynamo")  # torch.optim imports the latter on first use
+# After the first come those that every job would import on first use, as torch.optim does _dynamo.
+PRELOADED = ("bench.jobs", "torch._dynamo", "attacks.kkt.pixels", "attacks.kkt.features")
 PROGRESS_INTERVAL = 0.2
 
 
@@ -63,8 +65,11 @@ def serve(owner: int) -> None:
     os.dup2(2, 1)  # what a plugin prints goes to the log, not into the replies
     faulthandler.enable()
     threading.Thread(target=_die_with, args=(owner,), daemon=True).start()
+    gc.disable()
     for module in PRELOADED:
         importlib.import_module(module)
+    gc.freeze()  # else a job's first collection walks, and so copies, all that was imported
+    gc.enable()
     while request := receive(requests):
         child = os.fork() if FORKS else 0
         if not child:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+import sys
 import time
 from types import SimpleNamespace
 
@@ -10,8 +11,6 @@ import pandas as pd
 import psutil
 import pytest
 
-from bench import session
-from bench.execution.protocol import Outcome
 from tests.benchmarks.conftest import DATASET, timed
 from tests.conftest import command
 
@@ -48,36 +47,24 @@ def test_time_and_memory(once, figures, tmp_path, n):
     figures.update(train_seconds=row.train_seconds, attack_seconds=row.attack_seconds)
 
 
-class Unisolated:
-    """A sandbox that is none: it runs each job in this process."""
-
-    def run(self, job, conditions, progress, cancelled):
-        import torch
-
-        from attacks import NotApplicable
-
-        torch.set_flush_denormal(True)
-        torch.set_num_threads(psutil.cpu_count())
-        try:
-            return Outcome("ok", job.run(conditions.device, progress))
-        except NotApplicable as refusal:
-            return Outcome("skipped", reason=str(refusal))
-
-    def close(self):
-        pass
+def work_seconds(folder):
+    cells = pd.read_parquet(folder / "leaderboard.parquet")
+    victims = cells.drop_duplicates(["dataset", "victim", "n", "seed"])
+    return victims.train_seconds.sum() + cells.attack_seconds.sum()
 
 
-def test_the_default_grid(once, figures, tmp_path, monkeypatch):
+def test_the_default_grid(once, figures, tmp_path):
     flags = ["--grid", "default", "--out", tmp_path / "out"]
-    figures["seconds"], first = once(run, *flags)
-    figures["peak GB"] = first.gigabytes
-    figures["rerun's share"] = timed(run, *flags)[0] / figures["seconds"]
+    seconds, first = once(run, *flags)
+    figures.update({"seconds": seconds, "peak GB": first.gigabytes})
+    figures["rerun's share"] = timed(run, *flags)[0] / seconds
 
-    monkeypatch.setattr("bench.execution.executors.Sandbox", Unisolated)
-    start_up = timed(run, *flags, "--dry-run")[0]
-    request = session.prepare("default", tmp_path / "plain", [])
-    plain = start_up + timed(lambda: session.execute(request, quiet=True))[0]
-    figures["cost of isolation"] = figures["seconds"] / plain - 1
+    bare = [sys.executable, "-m", "tests.benchmarks.unisolated", "run", "--out", tmp_path / "bare"]
+    plain = timed(subprocess.check_output, bare)[0]
+    figures["cost of isolation"] = seconds / plain - 1
+    # The same arithmetic takes a different time in each run on a shared machine.
+    drift = work_seconds(tmp_path / "out") - work_seconds(tmp_path / "bare")
+    figures["at equal work"] = seconds / (plain + drift) - 1
 
 
 def test_two_workers(once, figures, tmp_path):
@@ -85,11 +72,8 @@ def test_two_workers(once, figures, tmp_path):
     flags = ["--grid", grid_file(tmp_path, datasets=["mnist-5k"], **keys), "--threads", 1]
     one = timed(run, *flags, "--workers", 1, "--out", tmp_path / "one")[0]
     figures["times as fast"] = one / once(run, *flags, "--workers", 2, "--out", tmp_path / "two")[0]
-    alone, together = (
-        pd.read_parquet(tmp_path / f"{name}/leaderboard.parquet") for name in ("one", "two")
-    )
-    work = [(cells.train_seconds + cells.attack_seconds).sum() for cells in (alone, together)]
-    figures["the most that the cores allow"] = 2 * work[0] / work[1]
+    alone, together = (work_seconds(tmp_path / name) for name in ("one", "two"))
+    figures["the most that the cores allow"] = 2 * alone / together
 
 
 def test_the_runner_grows_linearly(once, figures, tmp_path):
