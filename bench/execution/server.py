@@ -1,12 +1,14 @@
 """The sandbox process. It imports the heavy libraries once, then forks for each job.
 
 So every job starts from the same state, whatever an earlier plugin changed, and costs a fork
-instead of an import of torch. Where forking is unsafe, it runs one job and exits.
+instead of an import of torch. A job that runs no plugin's code hands its process on to the next.
+Where forking is unsafe, the sandbox exits after the first job that may have run some.
 """
 
 import faulthandler
 import gc
 import importlib
+import mmap
 import os
 import pickle
 import signal
@@ -31,10 +33,12 @@ def _die_with(owner: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _perform(request: bytes, replies: IO[bytes]) -> Outcome:
+def _perform(request: bytes, replies: IO[bytes]) -> tuple[Outcome, bool]:
+    """The outcome, and whether the process is still fit for another job."""
     import torch
 
     from attacks import NotApplicable
+    from bench.jobs import ScoreJob
 
     last = 0.0
 
@@ -51,12 +55,13 @@ def _perform(request: bytes, replies: IO[bytes]) -> Outcome:
         if conditions.threads:
             torch.set_num_threads(conditions.threads)
         torch.backends.cudnn.deterministic = True
-        return Outcome("ok", job.run(conditions.device, progress))
+        untouched = isinstance(job, ScoreJob) and job.weights is None
+        return Outcome("ok", job.run(conditions.device, progress)), untouched
     except NotApplicable as refusal:
-        return Outcome("skipped", reason=str(refusal) or "not applicable")
+        return Outcome("skipped", reason=str(refusal) or "not applicable"), False
     except BaseException as error:  # a plugin's sys.exit too
         traceback.print_exc()
-        return Outcome("failed", reason=describe(error))
+        return Outcome("failed", reason=describe(error)), False
 
 
 def serve(owner: int) -> None:
@@ -70,17 +75,27 @@ def serve(owner: int) -> None:
         importlib.import_module(module)
     gc.freeze()  # else a job's first collection walks, and so copies, all that was imported
     gc.enable()
+    answered = mmap.mmap(-1, 1)  # shared: the child has sent its own status, ahead of a slow exit
     while request := receive(requests):
+        answered[0] = 0
         child = os.fork() if FORKS else 0
         if not child:
             status = 1
             try:
-                send(replies, _perform(request, replies))
+                while request:
+                    outcome, reusable = _perform(request, replies)
+                    send(replies, outcome)
+                    if reusable or FORKS:
+                        answered[0] = not reusable
+                        send(replies, 0)
+                    request = receive(requests) if reusable else b""
                 status = 0
             finally:
                 os._exit(status)
         del request
-        send(replies, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if not answered[0]:
+            send(replies, status)
 
 
 if __name__ == "__main__":
