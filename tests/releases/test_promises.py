@@ -3,6 +3,7 @@
 Each folder here is named after a release's commit, and was made by that release. Never edit one.
 """
 
+import json
 import shutil
 import subprocess
 import sys
@@ -34,6 +35,9 @@ def test_its_program_runs_and_writes_all_that_it_wrote(release, tmp_path):
     assert {file.name for file in release.glob("audit/*")} <= {
         file.name for file in tmp_path.glob("audit/*")
     }
+    for facts in release.glob("audit/*.json"):
+        old, new = (json.loads(each.read_text()) for each in (facts, tmp_path / "audit/audit.json"))
+        assert old.keys() <= new.keys()
     old, new = (np.load(folder / "audit/candidates.npz") for folder in (release, tmp_path))
     for name in old.files:
         assert (old[name].dtype, old[name].shape[1:]) == (new[name].dtype, new[name].shape[1:])
@@ -46,7 +50,7 @@ def test_its_run_opens_whole(release, tmp_path, cli):
         stored = pd.read_parquet(run / f"{name}.parquet")
         pd.testing.assert_frame_equal(getattr(results, name)[stored.columns], stored)
     records = list(run.glob("*/*.safetensors"))
-    assert {record.parent.name for record in records} == {"victims", "candidates", "scores"}
+    assert {record.parent.name for record in records} >= {"victims", "candidates", "scores"}
     assert all(Store(run).load(record.parent.name, record.stem) for record in records)
     for row in results.leaderboard.query("status == 'ok'").itertuples():
         cell = bench.load(run).cell(row.dataset, row.victim, row.n, row.seed, row.attack)
