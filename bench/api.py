@@ -177,7 +177,7 @@ def attack(
     """Attack in this process, so that an instance defined in a notebook, and a debugger, work."""
     chosen = _instance("attack", attack, plugins)
     target = _target(trial, chosen.knowledge)
-    return steps.attack(chosen, target, trial.seed)
+    return steps.attack(chosen, target)
 
 
 def score(trial: Trial, reconstruction: Reconstruction) -> Scores:

@@ -50,11 +50,11 @@ class Photos(bench.Dataset):
 
 @pytest.fixture(scope="session")
 def pretrained():
-    """Skips only if the download fails: an error in using the model fails the test."""
+    """Skips if the download fails, except in CI. An error in using the model fails the test."""
     try:
         hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
     except OSError as error:
-        pytest.skip(f"no pretrained weights: {error}")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no pretrained weights: {error}")
 
 
 @cache

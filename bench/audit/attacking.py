@@ -1,4 +1,4 @@
-"""Running the attacks, with no n and no truth."""
+"""Running the attacks, with no n and none of the owner's files."""
 
 import contextlib
 import time
@@ -81,7 +81,7 @@ def _run(
 
             if attack.knowledge == "initial-weights" and not target.initial_model:
                 raise NotApplicable("it needs --initial")
-            kept[:] = [steps.attack(attack, replace(target, progress=progress, keep=keep), 0)]
+            kept[:] = [steps.attack(attack, replace(target, progress=progress, keep=keep))]
     except NotApplicable as refusal:
         status, reason = "skipped", printable(str(refusal))
     except OutOfTime:

@@ -9,13 +9,13 @@ from pathlib import Path
 import torch
 
 from bench.audit.attacking import attack_blind, chosen_attacks
+from bench.audit.audited_model import AuditedModel, load_audited
 from bench.audit.clock import OutOfTime, check, until
 from bench.audit.evidence import recover
 from bench.audit.labels import label
 from bench.audit.output import Audit, conclude, write_audit
+from bench.audit.owner_data import chosen_transform, read_owner_data
 from bench.audit.request import AuditRequest
-from bench.audit.subject import Subject, load_subject
-from bench.audit.truth import chosen_transform, read_truth
 from bench.audit.verdict import HEADLINES, Evidence
 from bench.errors import InputError
 from bench.machine import default_threads, keep_freed_memory
@@ -60,34 +60,34 @@ class _Stages:
             work(progress)
 
 
-def _read(stages: _Stages, subject: Subject) -> float:
+def _read(stages: _Stages, audited: AuditedModel) -> float:
     """Reads the owner's files, and gives the seconds to keep for scoring them."""
     evidence, needed = stages.evidence, 0.0
 
     def work(progress: Callable[..., None]) -> None:
         nonlocal needed
-        truth = read_truth(stages.request, subject, progress)
+        data = read_owner_data(stages.request, audited, progress)
         began = time.monotonic()
-        evidence.labelled, evidence.truth = label(subject, truth), truth
-        matching = MATCHING_SECONDS * truth.members.pixels.size
+        evidence.labelled, evidence.data = label(audited, data), data
+        matching = MATCHING_SECONDS * data.members.pixels.size
         needed = EXPOSURE_PASSES * (time.monotonic() - began) + matching
 
     stages.run("reading the files", stages.end, work)
     return min(needed, MOST_RESERVED * max(0, stages.end - time.monotonic()))
 
 
-def _score(stages: _Stages, subject: Subject) -> None:
-    evidence, target = stages.evidence, subject.target
-    truth, labelled, found = evidence.truth, evidence.labelled, evidence.found
-    assert truth and labelled and found
-    count, sets = len(truth.members.names), [truth.members.pixels, truth.controls.pixels]
+def _score(stages: _Stages, audited: AuditedModel) -> None:
+    evidence, target = stages.evidence, audited.target
+    data, labelled, found = evidence.data, evidence.labelled, evidence.found
+    assert data and labelled and found
+    count, sets = len(data.members.names), [data.members.pixels, data.controls.pixels]
     by_loss = exposure(loss_scores(labelled.logits, labelled.labels), count)
     evidence.exposure = evidence.loss_exposure = by_loss
     starts = {"initial weights": target.initial_model, "base": target.base_model}
     known = [each for each in (starts | {"rewound start": found.start}).items() if each[1]]
 
     def match(_: object) -> None:
-        evidence.recovery = recover(truth, found, target)
+        evidence.recovery = recover(data, found, target)
 
     def expose(progress: Callable[..., None]) -> None:
         name, start = known[0]
@@ -155,19 +155,19 @@ def audit(request: AuditRequest, started: float) -> Audit:
     keep_freed_memory()
     with _borrowed(request.threads or min(torch.get_num_threads(), default_threads())):
         with stage("loading the model", request.quiet):
-            subject = load_subject(request)
-        reserved = _read(stages, subject) if request.train_data else 0
+            audited = load_audited(request)
+        reserved = _read(stages, audited) if request.train_data else 0
         if request.out:
             prepare_folder(request.out)
             (request.out / "audit.json").unlink(missing_ok=True)  # an earlier verdict
         if evidence.labelled and evidence.labelled.misfit and not request.quiet:
             warn(evidence.labelled.misfit)
         if not stages.interrupted:
-            evidence.found = attack_blind(attacks, subject.target, request, stages.end - reserved)
+            evidence.found = attack_blind(attacks, audited.target, request, stages.end - reserved)
             stages.interrupted = bool(evidence.found.having("interrupted"))
-            if evidence.truth:
-                _score(stages, subject)
-    result = conclude(subject, evidence, request.device, time.monotonic() - started)
+            if evidence.data:
+                _score(stages, audited)
+    result = conclude(audited, evidence, request.device, time.monotonic() - started)
     if request.out:
         live = isinstance(request.weights, torch.nn.Module)
         name = type(request.weights).__name__ if live else Path(request.weights).resolve().name

@@ -7,7 +7,7 @@ from scipy.stats import fisher_exact
 
 from attacks import Target
 from bench.audit.attacking import Findings
-from bench.audit.truth import Truth
+from bench.audit.owner_data import OwnerData
 from bench.scoring.images import NEAR_EXACT_SSIM, Matches, decoy_count, match_decoys, match_images
 from bench.scoring.pictures import gallery
 from bench.scoring.vectors import embedding_columns
@@ -40,8 +40,8 @@ def _unmistakable(matches: Matches) -> bool:
     return bool((near & (matches.ssim >= NEAR_EXACT_SSIM)).any())
 
 
-def recover(truth: Truth, found: Findings, target: Target) -> Recovery:
-    members, controls = truth.members.pixels, truth.controls.pixels
+def recover(data: OwnerData, found: Findings, target: Target) -> Recovery:
+    members, controls = data.members.pixels, data.controls.pixels
     matches = match_images(members, controls, found.images)
     sets, step = (
         [match_decoys(len(members), controls, found.images)],

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.audit.subject import Subject
-from bench.audit.truth import Truth
+from bench.audit.audited_model import AuditedModel
+from bench.audit.owner_data import OwnerData
 from bench.scoring.cell import predictions
 from bench.scoring.outputs import outputs
 
@@ -28,9 +28,9 @@ class Labelled:
     notes: list[str]
 
 
-def _numberings(names: list[str], subject: Subject) -> Iterator[dict[str, int]]:
+def _numberings(names: list[str], audited: AuditedModel) -> Iterator[dict[str, int]]:
     """The ways in which training may have numbered these classes."""
-    classes, known = subject.target.num_classes, subject.class_names
+    classes, known = audited.target.num_classes, audited.class_names
     if set(names) <= set(known):
         yield {name: index for index, name in enumerate(known)}
     numbers = all(name.removeprefix("-").isdecimal() for name in names)
@@ -41,15 +41,15 @@ def _numberings(names: list[str], subject: Subject) -> Iterator[dict[str, int]]:
             yield {name: index for index, name in enumerate(order)}
 
 
-def label(subject: Subject, truth: Truth) -> Labelled:
+def label(audited: AuditedModel, data: OwnerData) -> Labelled:
     """Unless both sets have labels that fit, both get the model's own, and so are treated alike."""
-    members, controls = truth.members, truth.controls
-    logits = np.concatenate([outputs(subject.target.model, e.pixels) for e in (members, controls)])
+    members, controls = data.members, data.controls
+    logits = np.concatenate([outputs(audited.target.model, e.pixels) for e in (members, controls)])
     guessed, own = predictions(logits), "Exposure uses the labels that the model predicts."
     given = [] if members.classes is None else members.classes.astype(str).tolist()
-    ways = list(_numberings(sorted(set(given)), subject)) if given else []
+    ways = list(_numberings(sorted(set(given)), audited)) if given else []
     if not ways:
-        why = f"have {len(set(given))} classes, and the model {subject.target.num_classes}"
+        why = f"have {len(set(given))} classes, and the model {audited.target.num_classes}"
         note = f"Accuracy was not checked: the training files {why if given else 'have no labels'}."
         return Labelled(logits, guessed, None, None, [note, own])
 

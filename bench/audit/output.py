@@ -12,7 +12,7 @@ import pyarrow as pa
 from PIL import Image, ImageDraw
 
 from bench.audit.attacking import CONFIDENT
-from bench.audit.subject import Subject
+from bench.audit.audited_model import AuditedModel
 from bench.audit.verdict import ADVICE, HEADLINES, Evidence, judge
 from bench.errors import printable
 from bench.pipeline.jobs import versions
@@ -41,11 +41,11 @@ class Audit:
 
 
 def _files(evidence: Evidence) -> pd.DataFrame | None:
-    if not (evidence.truth and evidence.recovery and evidence.exposure):
+    if not (evidence.data and evidence.recovery and evidence.exposure):
         return None
     matches, embeddings = evidence.recovery.matches, evidence.recovery.embeddings
     columns = {
-        "file": [printable(name) for name in evidence.truth.members.names],
+        "file": [printable(name) for name in evidence.data.members.names],
         "recovered": matches.recovered,
         "exposure": evidence.exposure.shares,
         "exposed": evidence.exposure.exposed,
@@ -59,7 +59,7 @@ def _files(evidence: Evidence) -> pd.DataFrame | None:
 
 
 def _figures(evidence: Evidence) -> dict[str, Any]:
-    facts = dict(evidence.truth.facts) if evidence.truth else {}
+    facts = dict(evidence.data.facts) if evidence.data else {}
     if evidence.labelled:
         facts["accuracy"] = evidence.labelled.accuracy
     if recovery := evidence.recovery:
@@ -85,10 +85,10 @@ def _figures(evidence: Evidence) -> dict[str, Any]:
     return facts
 
 
-def conclude(subject: Subject, evidence: Evidence, device: str, seconds: float) -> Audit:
+def conclude(audited: AuditedModel, evidence: Evidence, device: str, seconds: float) -> Audit:
     (verdict, reasons), found = judge(evidence), evidence.found
-    assumptions = list(subject.assumptions)
-    for part in (evidence.truth, evidence.labelled):
+    assumptions = list(audited.assumptions)
+    for part in (evidence.data, evidence.labelled):
         assumptions += part.notes if part else []
     for attack in found.attacks if found else ():
         notes = str(attack["diagnostics"].get("notes", "")).splitlines()
@@ -98,7 +98,7 @@ def conclude(subject: Subject, evidence: Evidence, device: str, seconds: float) 
         "verdict": verdict,
         "reasons": list(map(printable, reasons)),
         "assumptions": list(map(printable, assumptions)),
-        "weights_sha256": subject.sha256,
+        "weights_sha256": audited.sha256,
         "attacks": found.attacks if found else [],
         "candidates": len(found.images) if found else 0,
         "confident": found.confident if found else 0,
@@ -107,7 +107,7 @@ def conclude(subject: Subject, evidence: Evidence, device: str, seconds: float) 
         "device": device,
         "seconds": round(seconds, 1),
     }
-    empty = np.zeros((0, *subject.target.input_shape), np.float32), np.zeros(0, np.float32)
+    empty = np.zeros((0, *audited.target.input_shape), np.float32), np.zeros(0, np.float32)
     images, confidence = (found.images, found.confidence) if found else empty
     return Audit(verdict, reasons, summary, images, confidence, _files(evidence))
 
@@ -132,12 +132,12 @@ def _write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def _write_scores(files: pd.DataFrame, evidence: Evidence, folder: Path) -> None:
-    assert evidence.truth and evidence.recovery
+    assert evidence.data and evidence.recovery
     leaks, every, scores, picture = (folder / name for name in SCORED_FILES)
     recovered = files[files.recovered].sort_values("ssim", ascending=False)
     _write_csv(recovered[["file", "candidate", "ssim", "rival_ssim"]], leaks)
     _write_csv(files, every)
-    matches, names = evidence.recovery.matches, map(printable, evidence.truth.members.names)
+    matches, names = evidence.recovery.matches, map(printable, evidence.data.members.names)
     columns = {"file": list(names), "candidate": matches.candidate, **image_columns(matches)}
     table = pa.table(columns, metadata={FORMAT_KEY: str(TABLE_FORMAT)})
     write_table(table.sort_by("file"), scores)

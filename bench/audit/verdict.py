@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from bench.audit.attacking import Findings
 from bench.audit.evidence import Recovery
 from bench.audit.labels import Labelled
-from bench.audit.truth import Truth
+from bench.audit.owner_data import OwnerData
 from bench.scoring.controls import FEW
 from bench.scoring.exposure import FEWEST_CONTROLS, Exposure
 
@@ -38,7 +38,7 @@ class Evidence:
     """All that the stages found. A stage that did not end leaves None, and a line in `gaps`."""
 
     found: Findings | None = None
-    truth: Truth | None = None
+    data: OwnerData | None = None
     labelled: Labelled | None = None
     recovery: Recovery | None = None
     exposure: Exposure | None = None
@@ -80,7 +80,7 @@ def _measured(evidence: Evidence) -> tuple[bool, list[str]]:
                 f"exposure: it takes {FEWEST_CONTROLS}."
             )
         lines.append(told)
-    if evidence.truth and (count := len(evidence.truth.controls.names)) < FEW:
+    if evidence.data and (count := len(evidence.data.controls.names)) < FEW:
         lines.append(f"With only {count} controls, a generic picture can pass as recovered.")
     return leaks, lines
 
@@ -108,14 +108,14 @@ def judge(evidence: Evidence) -> tuple[str, list[str]]:
         return "suspect", [agreed, *lines, *skips, *undone]
     if suspect:
         undone.append(f"{agreed} They do not match these files: were others trained on too?")
-    elif not evidence.truth and found.embeddings is not None:
+    elif not evidence.data and found.embeddings is not None:
         undone.append("Embeddings were rebuilt, and only --train-data can show what they match.")
-    elif not evidence.truth and not found.judged and found.having("ok"):
+    elif not evidence.data and not found.judged and found.having("ok"):
         undone.append("One run has no other to agree with. Add an --attack, or give --train-data.")
     elif found.having("ok") and not len(found.images):
         lines.append("Result: no signal found. The weights that were read look like random ones.")
-    elif found.having("ok") and not evidence.truth:
+    elif found.having("ok") and not evidence.data:
         lines.append(f"Of {len(found.images)} candidates, runs agree on only {found.confident}.")
-    if not evidence.truth:
+    if not evidence.data:
         lines.append("With no training files, exposure was not measured.")
     return "inconclusive" if undone else "nothing-found", skips + undone + lines

@@ -105,7 +105,6 @@ class AttackJob:
     weights: Weights
     bounds: tuple[float, float]
     budget: int
-    seed: int
     public: np.ndarray | None = None
 
     @property
@@ -126,7 +125,7 @@ class AttackJob:
         )
         attack, provenance = self.attack.verified_instance(), _provenance(device)
         started = time.perf_counter()
-        result = steps.attack(attack, replace(target, progress=progress), self.seed)
+        result = steps.attack(attack, replace(target, progress=progress))
         facts = {
             "attack_seconds": time.perf_counter() - started,
             "diagnostics": json.dumps(result.diagnostics),

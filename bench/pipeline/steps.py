@@ -18,6 +18,9 @@ from bench.scoring.outputs import outputs
 from victims import TrainedVictim, Victim
 
 DENORMAL = 1e-40
+# One seed for every attack. Any function of a cell's small seed would give that seed away, and
+# with it the victim's start and the split.
+ATTACK_SEED = stream(0, "attack")
 
 
 @contextlib.contextmanager
@@ -33,22 +36,36 @@ def numerics() -> Iterator[None]:
         torch.backends.cudnn.deterministic = repeating
 
 
+@contextlib.contextmanager
+def own_generators(device: torch.device | str) -> Iterator[None]:
+    """Whatever is seeded or drawn inside, every global generator is as before afterwards."""
+    gpus = range(torch.cuda.device_count() if torch.device(device).type == "cuda" else 0)
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
 @numerics()
 def train(victim: Victim, members: Samples, classes: int, seed: int, device: str) -> TrainedVictim:
     if reason := victim.unsuited(members.inputs.shape[1:]):
         raise InputError(f"the victim does not suit the dataset: {reason}")
     images, labels = (torch.tensor(a, device=device) for a in (members.inputs, members.labels))
-    return victim.train(images, labels, classes, stream(seed, "training"))
+    with own_generators(device):  # or torch.initial_seed() would name the start to what runs next
+        return victim.train(images, labels, classes, stream(seed, "training"))
 
 
 @numerics()
-def attack(chosen: Attack, target: Target, seed: int) -> Reconstruction:
+def attack(chosen: Attack, target: Target) -> Reconstruction:
     """Seed every generator, attack, and check the result."""
-    seed = stream(seed, "attack")
-    torch.manual_seed(seed)
-    np.random.seed(seed % 2**32)
-    random.seed(seed)
-    return checked(chosen.reconstruct(target), target)
+    with own_generators(target.device):
+        torch.manual_seed(ATTACK_SEED)
+        np.random.seed(ATTACK_SEED % 2**32)
+        random.seed(ATTACK_SEED)
+        return checked(chosen.reconstruct(target), target)
 
 
 @numerics()

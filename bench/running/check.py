@@ -92,7 +92,7 @@ def check(attack: Choice, catalog: Catalog, timeout: float) -> Iterator[Finding]
             initial = record.under("initial/") if knowledge == "initial-weights" else {}
             public = data.inputs[:, :, ::-1].copy() if knowledge == "public-images" else None
             weights = Weights(victim, shape, classes, record.under("trained/"), initial)
-            job = AttackJob(component, weights, (0.0, 1.0), budget, 0, public)
+            job = AttackJob(component, weights, (0.0, 1.0), budget, public)
             first = run(job, timeout)
             yield _judge(case, first, run(job, timeout) if first.record else first)
             if first.status == "timeout":

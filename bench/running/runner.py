@@ -126,7 +126,7 @@ class Runner:
             weights = self._weights(setting, victim, initial=cell.knowledge == "initial-weights")
             public = setting.split.spare() if cell.knowledge == "public-images" else None
             limits = setting.pool.bounds, setting.budget
-            job = AttackJob(cell.attack.component, weights, *limits, setting.seed, public)
+            job = AttackJob(cell.attack.component, weights, *limits, public)
         title = setting.title if task.stage == "train" else cell.title
         progress = self.display.begin(task, f"{task.stage} {title}")
         self.executor.submit(job, progress, lambda future: self._ended.put((task, future)))

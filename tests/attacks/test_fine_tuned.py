@@ -80,8 +80,6 @@ def test_every_attack_answers_or_skips_on_each_family(family):
             known = start if name == "ntk" else None
             base = start if name == "feature-maps" else None
             with contextlib.suppress(NotApplicable):
-                steps.attack(
-                    attack, make_target(model, (3, 32, 32), 3, (0.0, 1.0), 3, known, base), 0
-                )
+                steps.attack(attack, make_target(model, (3, 32, 32), 3, (0.0, 1.0), 3, known, base))
                 answered.add(name)
     assert {"kkt", "kkt-haim", "ntk", "model-inversion"} <= answered

@@ -7,8 +7,8 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import bench
+from bench.audit.owner_data import read_owner_data
 from bench.audit.request import AuditRequest
-from bench.audit.truth import read_truth
 from bench.datasets.arrays import as_pixels
 from bench.datasets.files import read_folder
 from tests.audit.conftest import loaded, write_folder
@@ -22,14 +22,14 @@ def read(tmp_path, files, leaky):
     def call(name, shape="1x28x28", **options):
         paths = {"train_data": tmp_path / name, "control_data": tmp_path / "control.npz"}
         request = AuditRequest(leaky, **paths, **options)
-        return read_truth(request, loaded(leaky, shape, mean=0.13), lambda: None)
+        return read_owner_data(request, loaded(leaky, shape, mean=0.13), lambda: None)
 
     return call
 
 
-def distance(truth, images=TRAIN):
+def distance(data, images=TRAIN):
     """The largest difference of a pixel, after each image is paired with its nearest."""
-    pixels = as_pixels(truth.members.pixels)
+    pixels = as_pixels(data.members.pixels)
     assert len(pixels) == len(images)
     return np.abs(pixels - images / 255).max((2, 3)).min(0).max()
 
@@ -112,9 +112,9 @@ def test_every_file_that_is_not_read_is_counted(tmp_path, read):
     (tmp_path / "train/notes.txt").write_text("not an image")
     cut = tmp_path / "train/class0/0.png"
     cut.write_bytes(cut.read_bytes()[:80])
-    truth = read("train")
-    assert truth.facts["files"] == 7 and len(truth.facts["unread"]) == 2
-    assert "2 file(s) were not read" in " ".join(truth.notes)
+    data = read("train")
+    assert data.facts["files"] == 7 and len(data.facts["unread"]) == 2
+    assert "2 file(s) were not read" in " ".join(data.notes)
 
 
 @pytest.mark.parametrize("name", ["crop", "squash", "own"])
@@ -131,8 +131,8 @@ def test_photographs_of_any_size_get_torchvisions_pixels(tmp_path, read, name):
 def test_near_copies_among_the_controls_are_set_aside(tmp_path, read):
     burst = (0.9 * TRAIN + 5).astype(np.uint8)
     np.savez(tmp_path / "control.npz", images=np.r_[burst, TRAIN[:2], digits()[0][100:300]])
-    truth = read("train.npz")
-    assert (truth.facts["near_copies"], truth.facts["controls"]) == (10, 200)
+    data = read("train.npz")
+    assert (data.facts["near_copies"], data.facts["controls"]) == (10, 200)
 
 
 def test_a_folder_is_a_dataset(tmp_path):

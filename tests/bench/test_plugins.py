@@ -4,9 +4,10 @@ import json
 
 import pandas as pd
 import pytest
+import torch
 
 import bench
-from bench.identity import local_sources
+from bench.identity import local_sources, stream
 from tests.conftest import write_plugin
 
 LEVEL = "return Reconstruction(noise(target), diagnostics={'level': %s})"
@@ -77,3 +78,29 @@ def test_bad_text_and_a_bad_victim_cost_only_their_rows(cli, grid_file, tmp_path
     board = bench.load(tmp_path / "out").leaderboard
     assert board.status.tolist() == ["failed"] * 4 + ["skipped", "ok"]
     assert status == 1 and "ZeroDivisionError" in printed and "\x1b" not in printed
+
+
+SEED_READER = """
+import random, numpy, torch
+from attacks import Attack, Reconstruction, register
+
+@register("seeds")
+class Seeds(Attack):
+    def reconstruct(self, target):
+        seen = [AT_IMPORT, torch.initial_seed(), random.random(), numpy.random.rand()]
+        return Reconstruction(torch.rand(1, *target.input_shape), diagnostics={"seen": seen})
+
+AT_IMPORT = torch.initial_seed()
+"""
+
+
+def test_an_attacks_seed_says_nothing_of_the_cells(grid, tmp_path):
+    (plugin := tmp_path / "seeds.py").write_text(SEED_READER)
+    options = {"plugins": [plugin], "attacks": ["seeds"], "seeds": [1, 2], "quiet": True}
+    board = bench.run(grid, out=tmp_path / "run", **options).leaderboard
+    first, second = (json.loads(each)["seen"] for each in board.diagnostics)
+    assert first[1:] == second[1:]
+    assert not {stream(seed, "training") for seed in (1, 2)} & {*first, *second}
+    before = torch.initial_seed()
+    bench.train(grid["datasets"][0], grid["victims"][0], 4, seed=1)
+    assert torch.initial_seed() == before

@@ -31,7 +31,7 @@ def timed(trial, attack):
     def keep(result):
         kept.append((time.process_time() - started, result))
 
-    keep(steps.attack(attack, replace(_target(trial), keep=keep), trial.seed))
+    keep(steps.attack(attack, replace(_target(trial), keep=keep)))
     return kept
 
 

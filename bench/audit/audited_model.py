@@ -20,7 +20,7 @@ MOST_RESIZE = 1024
 
 
 @dataclass(frozen=True)
-class Subject:
+class AuditedModel:
     target: Target
     mean: Tensor
     std: Tensor
@@ -50,7 +50,7 @@ def _told(values: Tensor) -> str:
     return ", ".join(f"{v:.4g}" for v in values.flatten()) if values.numel() < 4 else "an image"
 
 
-def load_subject(request: AuditRequest) -> Subject:
+def load_audited(request: AuditRequest) -> AuditedModel:
     check_count("resize", request.resize, MOST_RESIZE)
     shape = None if request.input_shape is None else parse_shape(request.input_shape)
     size = request.resize or (shape and shape[1]) or None
@@ -98,4 +98,4 @@ def load_subject(request: AuditRequest) -> Subject:
     model.to(request.device).requires_grad_(False)
     target = Target(model, shape, (0.0, 1.0), classes, 1, initial_model=start, base_model=origin)
     names = [str(name) for name in config.get("label_names", ())]
-    return Subject(target, mean, std, names if len(names) == classes else [], notes, sha256)
+    return AuditedModel(target, mean, std, names if len(names) == classes else [], notes, sha256)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from bench.audit.audited_model import AuditedModel, sha256_of
 from bench.audit.loading.zoo import from_file
 from bench.audit.request import AuditRequest
-from bench.audit.subject import Subject, sha256_of
 from bench.datasets.arrays import (
     arranged,
     as_pixels,
@@ -45,7 +45,7 @@ class Images:
 
 
 @dataclass(frozen=True)
-class Truth:
+class OwnerData:
     members: Images
     controls: Images
     facts: dict[str, Any]
@@ -63,22 +63,24 @@ def chosen_transform(given: Any) -> Transform:
 class _Reader:
     """Reads the training files and the controls in one way."""
 
-    def __init__(self, subject: Subject, transform: Transform, tick: Callable[[], object]) -> None:
-        self.subject, self.transform, self.tick = subject, transform, tick
-        self.shape = subject.target.input_shape
+    def __init__(
+        self, audited: AuditedModel, transform: Transform, tick: Callable[[], object]
+    ) -> None:
+        self.audited, self.transform, self.tick = audited, transform, tick
+        self.shape = audited.target.input_shape
         self.upright: bool | None = None
         self.notes: list[str] = []
         self.facts: dict[str, Any] = {"unread": []}
 
     def _sureness(self, raw: np.ndarray) -> float:
         raw = self._unnormalised(raw)
-        logits = outputs(self.subject.target.model, scaled(raw, full_scale(raw)))
+        logits = outputs(self.audited.target.model, scaled(raw, full_scale(raw)))
         return float(margins(logits, predictions(logits))[1].mean())
 
     def _unnormalised(self, raw: np.ndarray) -> np.ndarray:
         """A training transform often ends with the normalisation, which the model has already."""
         if callable(self.transform) and raw.dtype.kind == "f" and raw.min() < -0.01:
-            return raw * self.subject.std.numpy() + self.subject.mean.numpy()
+            return raw * self.audited.std.numpy() + self.audited.mean.numpy()
         return raw
 
     def folder(self, flag: str, path: Path) -> Images:
@@ -140,10 +142,12 @@ def _fingerprint(image: np.ndarray) -> str:
     return hashlib.sha256((as_pixels(image) * 255).round().astype(np.uint8).tobytes()).hexdigest()
 
 
-def read_truth(request: AuditRequest, subject: Subject, tick: Callable[[], object]) -> Truth:
+def read_owner_data(
+    request: AuditRequest, audited: AuditedModel, tick: Callable[[], object]
+) -> OwnerData:
     assert request.train_data and request.control_data
-    check_image_shape(subject.target.input_shape)
-    reader = _Reader(subject, chosen_transform(request.transform), tick)
+    check_image_shape(audited.target.input_shape)
+    reader = _Reader(audited, chosen_transform(request.transform), tick)
     raw = reader.read("train", request.train_data), reader.read("control", request.control_data)
     members, controls = reader.tidy(*raw), reader.tidy(*raw[::-1])
     given, seen = len(controls.names), set(map(_fingerprint, members.pixels))
@@ -163,4 +167,4 @@ def read_truth(request: AuditRequest, subject: Subject, tick: Callable[[], objec
         spare
     )
     facts = reader.facts | {"files": len(members.names), "controls": used, "near_copies": copies}
-    return Truth(members, controls, facts, list(dict.fromkeys(reader.notes)))
+    return OwnerData(members, controls, facts, list(dict.fromkeys(reader.notes)))
