@@ -151,7 +151,7 @@ def train(
     """Train one victim. The dataset and the victim are entries as in a grid, or instances."""
     check_device(device)
     recipe = _instance("victim", victim, plugins)
-    pool = load_pool(_instance("dataset", dataset, plugins))
+    pool = load_pool(_instance("dataset", dataset, plugins), recipe.input_side())
     split = pool.split(n, seed)
     trained = steps.train(recipe, split.members(), len(pool.classes), seed, device)
     return Trial(trained, n, seed, round(n * pool.candidates_per_sample), split, pool.bounds)

@@ -40,6 +40,10 @@ class Victim(Recipe, ABC):
         """Why this architecture cannot take such inputs, if it cannot."""
         return None
 
+    def input_side(self) -> int | None:
+        """The side that images are brought to before training, if not the dataset's own."""
+        return None
+
     def estimate_cost(self, input_shape: tuple[int, ...]) -> Cost:
         """By default, that of a small convolutional network."""
         pixels = math.prod(input_shape[1:]) / 1024

@@ -148,6 +148,9 @@ class Folder(Dataset):
         numbered = all(name.isdecimal() for name in files.classes)
         return files.raw, list(map(int, files.classes)) if numbered else files.classes
 
+    def load_near(self, side: int) -> tuple[Any, Any]:
+        return self.model_copy(update={"size": self.size or side}).load()
+
     def origin(self) -> str:
         return f"folder {Path(self.path).name}"
 

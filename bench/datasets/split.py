@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bench.datasets.arrays import as_pixels, tidy_images, tidy_labels
+from bench.datasets.fitting import fitted_array
 from bench.datasets.interface import Dataset
 from bench.errors import InputError, describe
 from bench.identity import digest, stream
@@ -65,12 +66,14 @@ class Split:
 
 
 class Pool:
-    """Labelled images, with a fingerprint of each."""
+    """Labelled images, with a fingerprint of each. They get their `side` as they are taken."""
 
     bounds = (0.0, 1.0)
     candidates_per_sample = 2.0
 
-    def __init__(self, inputs: np.ndarray, labels: np.ndarray, classes: list[int]) -> None:
+    def __init__(
+        self, inputs: np.ndarray, labels: np.ndarray, classes: list[int], side: int | None = None
+    ) -> None:
         self.inputs, self.labels = inputs, labels.astype(np.int64)
         self.classes = classes  # what the results call each class number
         self.input_shape: tuple[int, ...] = inputs.shape[1:]
@@ -80,9 +83,12 @@ class Pool:
         self.originals = np.unique(self.fingerprints, return_inverse=True)[1]  # equal for copies
         content = hashlib.sha256(self.fingerprints.tobytes() + self.labels.tobytes())
         self.digest = digest(content.hexdigest(), self.input_shape)
+        if side:
+            self.input_shape = (inputs.shape[1], side, side)
 
     def take(self, indices: np.ndarray) -> Samples:
-        return Samples(self.inputs[indices], self.labels[indices], indices)
+        inputs = fitted_array(self.inputs[indices], self.input_shape, "crop")
+        return Samples(inputs, self.labels[indices], indices)
 
     def split(self, n: int, seed: int) -> Split:
         count = len(self.classes)
@@ -126,9 +132,10 @@ def _sides(labels: np.ndarray, negative: list[int | str]) -> tuple[np.ndarray, l
     return numbers, names.tolist() if names.dtype.kind == "i" else list(range(count))
 
 
-def load_pool(dataset: Dataset) -> Pool:
+def load_pool(dataset: Dataset, side: int | None = None) -> Pool:
+    """At the `side` that a victim asks for, if any."""
     try:
-        loaded = dataset.load()
+        loaded = dataset.load_near(side) if side else dataset.load()
         if isinstance(loaded, Pool):  # a built-in dataset that makes its own splits
             return loaded
         raw_images, raw_labels = loaded
@@ -137,4 +144,4 @@ def load_pool(dataset: Dataset) -> Pool:
     except (Exception, SystemExit) as error:
         raise InputError(f"it failed to load: {describe(error)}") from error
     images = tidy_images(raw_images)
-    return Pool(images, *_sides(tidy_labels(raw_labels, len(images)), dataset.negative))
+    return Pool(images, *_sides(tidy_labels(raw_labels, len(images)), dataset.negative), side)

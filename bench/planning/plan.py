@@ -104,19 +104,22 @@ def plan_settings(grid: Grid, catalog: Catalog, attack_count: int) -> list[Setti
                 'as in pip install ".[dp]"'
             )
     settings = []
+    sides = {victim.label: victim.component.instance().input_side() for victim in victims}
     for dataset in datasets:
         source = dataset.component.instance()
         try:
-            pool = load_pool(source)
+            pools = {side: load_pool(source, side) for side in set(sides.values())}
             own = [n for n in sizes if dataset.only.sizes is None or n in dataset.only.sizes]
-            draw, origin = cache(pool.split), printable(str(source.origin()))
-            for n in own:
+            draws = {side: cache(pool.split) for side, pool in pools.items()}
+            origin = printable(str(source.origin()))
+            for draw, n in itertools.product(draws.values(), own):
                 draw(n, seeds[0])
         except InputError as error:
             raise InputError(f"dataset {dataset.label!r}: {error}") from error
         except (Exception, SystemExit) as error:
             raise InputError(f"dataset {dataset.label!r} failed: {describe(error)}") from error
         for victim in victims:
+            pool, draw = pools[sides[victim.label]], draws[sides[victim.label]]
             refusal = _refusal(victim, pool.input_shape)
             for n, seed in itertools.product(own, seeds):
                 budget = max(

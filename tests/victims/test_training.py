@@ -5,11 +5,13 @@ import torch
 import torch.nn.functional as F
 from pydantic import ValidationError
 
-from tests.conftest import digits
+import bench
+from tests.conftest import Photos, digits
 from victims.architectures import Backbone, Cnn, CnnBias, Mlp, MlpBias, ResNet, Timm
-from victims.architectures.everyday import MlpEveryday
+from victims.architectures.everyday import Finetune, MlpEveryday
 from victims.recipes import flow
 from victims.recipes.losses import loss_gradient, mean_loss
+from victims.recipes.noise import augmented
 from victims.recipes.training import corrupt
 
 
@@ -192,3 +194,31 @@ def test_dp_sgd_spends_its_budget_on_noise():
     assert tight.model[1][1].weight.std() > 5 * loose.model[1][1].weight.std()
     with pytest.raises(ValidationError, match="the mean is private"):
         Mlp(dp_epsilon=1.0, optimizer="sgd", max_steps=10)
+
+
+def tiny_transformer(folder):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
+    config = transformers.ViTConfig(image_size=16, patch_size=8, num_hidden_layers=1, **sizes)
+    transformers.ViTModel(config).save_pretrained(folder)
+    return f"hf:{folder}"
+
+
+def test_a_hugging_face_lora_at_a_size_of_its_own(tmp_path):
+    victim = {"name": "finetune", "architecture": tiny_transformer(tmp_path), "size": 32}
+    victim |= {"tune": "lora", "epochs": 2, "optimizer": "adam", "augment": ["resized-crop"]}
+    trial = bench.train(Photos(classes=3), victim, 6)
+    trained, base = trial.victim.model.state_dict(), trial.victim.base_model.state_dict()
+    changed = [name for name in trained if not torch.equal(trained[name], base[name])]
+    assert len(changed) == 4 and sum("classifier" in name for name in changed) == 2
+    assert bench.attack(trial, "mean-image").candidates.shape[1:] == (3, 32, 32)
+    with pytest.raises(ValidationError, match="transformers cannot load"):
+        Finetune(architecture=f"hf:{tmp_path / 'absent'}")
+
+
+def test_a_resized_crop_enlarges_a_part():
+    ramp = torch.linspace(0, 1, 32).expand(50, 1, 32, 32)
+    torch.manual_seed(0)
+    views = augmented(ramp, ["resized-crop"])
+    spans = views.amax((1, 2, 3)) - views.amin((1, 2, 3))
+    assert views.shape == ramp.shape and 0.2 < spans.min() < 0.5 and spans.max() > 0.9

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import Field, field_validator, model_validator
 
 from victims.architectures import ImageVictim
-from victims.architectures.names import pretrained_in_timm
+from victims.architectures.names import HUB, pretrained
 from victims.interface import Cost, register
 from victims.recipes.options import Center, Optimizer
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from torch import nn
 
     from victims.recipes.tuning import Tunable
+
+QUERIES_AND_VALUES = ("query", "value", "q_proj", "v_proj")  # what peft adapts in a transformer
 
 
 class EverydayVictim(ImageVictim):
@@ -83,7 +85,7 @@ class Convnet(EverydayVictim):
 
 @register("finetune")
 class Finetune(EverydayVictim):
-    """A pretrained timm architecture (a download), fine-tuned under a new head."""
+    """A pretrained timm or Hugging Face model (a download), fine-tuned under a new head."""
 
     usual: ClassVar[dict[str, dict[str, Any]]] = EverydayVictim.usual | {
         "sgd": {"learning_rate": 1e-3, "momentum": 0.9},
@@ -93,11 +95,21 @@ class Finetune(EverydayVictim):
     center: Center = 0.45
     scale: float = Field(default=0.225, ge=1e-9, le=1e9)
     architecture: str = "resnet18.a1_in1k"
+    size: int | None = Field(default=None, ge=11, le=224)
     resize: int = Field(default=64, ge=8, le=1024)
     tune: Literal["all", "head", "lora"] = "all"
     batch_norm: Literal["train", "frozen"] = "train"
 
-    _check = field_validator("architecture")(pretrained_in_timm)
+    _check = field_validator("architecture")(pretrained)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sees_its_size(cls, given: Any) -> Any:
+        size = given.get("size")
+        return {"resize": size} | given if isinstance(size, int) and 11 <= size <= 224 else given
+
+    def input_side(self) -> int | None:
+        return self.size
 
     @field_validator("tune")
     @classmethod
@@ -109,11 +121,16 @@ class Finetune(EverydayVictim):
         return tune
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> Tunable:
+        from victims.architectures.huggingface import HuggingFaceClassifier
         from victims.architectures.layers import timm_model
         from victims.recipes.tuning import Tunable
 
-        network = timm_model(self.architecture, self.resize, pretrained=True, num_classes=outputs)
-        return Tunable(network, self.resize, self.tune, self.batch_norm == "frozen")
+        name, frozen = self.architecture.removeprefix(HUB), self.batch_norm == "frozen"
+        if name != self.architecture:
+            network = HuggingFaceClassifier(name, outputs)
+            return Tunable(network, self.resize, self.tune, frozen, QUERIES_AND_VALUES)
+        network = timm_model(name, self.resize, pretrained=True, num_classes=outputs)
+        return Tunable(network, self.resize, self.tune, frozen)
 
     def build_base(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module | None:
         base = self.build(input_shape, outputs)

@@ -1,6 +1,10 @@
-"""Checks of timm's model names, which suggest the nearest one."""
+"""Checks of model names. Those of timm's suggest the nearest one."""
 
 from difflib import get_close_matches
+from functools import cache
+from importlib.util import find_spec
+
+HUB = "hf:"
 
 
 def known_to_timm(architecture: str) -> str:
@@ -22,4 +26,23 @@ def pretrained_in_timm(architecture: str) -> str:
     if architecture not in (family, *tagged):
         nearest = get_close_matches(architecture, tagged, 1, 0)[0]
         raise ValueError(f"timm has no pretrained {architecture!r}; did you mean {nearest!r}?")
+    return architecture
+
+
+@cache
+def pretrained(architecture: str) -> str:
+    """A timm model, or `hf:` and the name or folder of a Hugging Face one."""
+    if not architecture.startswith(HUB):
+        return pretrained_in_timm(architecture)
+    if not find_spec("transformers"):
+        raise ValueError('it needs transformers: install the extra, as in pip install ".[hf]"')
+    import transformers
+
+    name = architecture.removeprefix(HUB)
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"transformers cannot load {name!r}: {error}") from None
+    if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+        raise ValueError(f"{name!r} is no model that transformers can classify images with")
     return architecture

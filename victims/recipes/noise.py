@@ -1,4 +1,4 @@
-"""What everyday training varies from step to step: dropout, and flipped or shifted images."""
+"""What everyday training varies from step to step: dropout, and flipped or cropped images."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ def dropping(network: nn.Module, share: float) -> Iterator[None]:
 
 
 def augmented(images: Tensor, kinds: Sequence[str]) -> Tensor:
-    """Each image flipped from left to right by a coin, and cropped from a padded copy of itself."""
+    """Each image flipped by a coin, cut from a padded copy of itself, or a part of it enlarged."""
     if not kinds:
         return images
     from torchvision.transforms import v2  # it takes seconds to import
@@ -32,6 +32,7 @@ def augmented(images: Tensor, kinds: Sequence[str]) -> Tensor:
     moves = {
         "flip": v2.RandomHorizontalFlip(),
         "crop": v2.RandomCrop(list(sides), round(PADDING * min(sides)), padding_mode="edge"),
+        "resized-crop": v2.RandomResizedCrop(list(sides)),
     }
     move = v2.Compose([moves[kind] for kind in moves if kind in kinds])
     return torch.stack([move(image) for image in images])

@@ -51,7 +51,7 @@ class Recipe(BaseModel):
     epochs: int | None = Field(default=None, ge=1, le=10**7)
     schedule: Literal["constant", "cosine"] = "constant"
     dropout: float = Field(default=0.0, ge=0, lt=1)
-    augment: list[Literal["flip", "crop"]] = []
+    augment: list[Literal["flip", "crop", "resized-crop"]] = []
     stop_loss: float = Field(default=1e-6, gt=0)
     label_noise: float = Field(default=0.0, ge=0, le=1)
     dp_epsilon: float | None = Field(default=None, gt=0, le=MOST)

@@ -18,6 +18,8 @@ from victims.recipes.options import Recipe, TrainedVictim, effective
 from victims.recipes.secure import SecureDraws
 from victims.recipes.tuning import Tunable
 
+MOST_VALUES = 2**22  # of the inputs that the final loss is measured on at once
+
 
 class Buildable(Protocol):
     """What training needs of a victim, besides its recipe."""
@@ -93,7 +95,8 @@ def train(
     model.zero_grad()
     for finished in (model, initial):
         finished.eval().requires_grad_(False)
-    loss = mean_loss(torch.cat([network(batch) for batch in inputs.split(512)]), labels).item()
+    step = max(1, min(512, MOST_VALUES // inputs[0].numel()))
+    loss = mean_loss(torch.cat([network(batch) for batch in inputs.split(step)]), labels).item()
     if not math.isfinite(loss):
         raise FloatingPointError("training diverged; try a smaller learning_rate")
     return TrainedVictim(

@@ -11,12 +11,22 @@ LORA_RANK = 8
 
 
 class Tunable(nn.Module):
-    """A timm network that sees its inputs in colour, enlarged to `size`."""
+    """A network that sees its inputs in colour, enlarged to `size`.
 
-    def __init__(self, network: Any, size: int, tune: str, frozen_statistics: bool) -> None:
+    A LoRA adapts the layers with the names in `adapted`, or every layer if it has none of them.
+    """
+
+    def __init__(
+        self,
+        network: Any,
+        size: int,
+        tune: str,
+        frozen_statistics: bool,
+        adapted: tuple[str, ...] = (),
+    ) -> None:
         super().__init__()
         self.network, self.size, self.tune = network, size, tune
-        self.frozen_statistics = frozen_statistics
+        self.frozen_statistics, self.adapted = frozen_statistics, adapted
 
     def forward(self, x: Tensor) -> Tensor:
         logits: Tensor = self.network(
@@ -43,9 +53,10 @@ class Tunable(nn.Module):
                 name
                 for name, layer in self.network.named_modules()
                 if isinstance(layer, nn.Linear | nn.Conv2d)
-                and layer is not head
+                and layer not in head.modules()
                 and getattr(layer, "groups", 1) == 1
             ]
+            names = [name for name in names if name.rpartition(".")[2] in self.adapted] or names
             config = peft.LoraConfig(r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules=names)
             adapted = peft.get_peft_model(self.network, config)
         head.requires_grad_(True)
