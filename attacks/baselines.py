@@ -17,7 +17,7 @@ class MeanImage(_Instant):
     """The mean that the model subtracts from its inputs, as the only candidate."""
 
     def reconstruct(self, target: Target) -> Reconstruction:
-        from attacks.toolkit.structure import typical_input
+        from attacks.network.structure import typical_input
 
         return Reconstruction(typical_input(target)[None])
 
@@ -29,8 +29,8 @@ class WeightRows(_Instant):
     def reconstruct(self, target: Target) -> Reconstruction:
         import torch
 
-        from attacks.toolkit.ranking import best_first
-        from attacks.toolkit.structure import TYPICAL_CONTRAST, dense_layer, typical_input
+        from attacks.network.structure import TYPICAL_CONTRAST, dense_layer, typical_input
+        from attacks.stages.rank import best_first
 
         dense = dense_layer(target)
         if dense is None or dense.normalisation is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -58,9 +58,19 @@ class Target:
 
     def steps(self, count: int, start: float = 0.0, end: float = 1.0) -> Iterator[int]:
         """`range(count)` that moves the progress bar from `start` to `end`."""
+        progress = part_of(self, start, end).progress
         for step in range(count):
             yield step
-            self.progress(start + (end - start) * (step + 1) / count)
+            progress(step + 1, count)
+
+
+def part_of(target: Target, start: float, end: float) -> Target:
+    """The target for a stage whose whole progress moves the bar from `start` to `end`."""
+
+    def progress(done: float, total: float = 1.0) -> None:
+        target.progress(start + (end - start) * done / total)
+
+    return replace(target, progress=progress)
 
 
 @dataclass(frozen=True)

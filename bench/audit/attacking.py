@@ -11,7 +11,6 @@ from torch import nn
 
 from attacks import Attack, NotApplicable, Reconstruction, Target
 from attacks.auto import Auto
-from attacks.auto.agreement import join
 from bench.audit.clock import OutOfTime, check, until
 from bench.audit.request import AuditRequest
 from bench.errors import describe, printable
@@ -120,7 +119,7 @@ def attack_blind(
     runs = [(r.candidates.clamp(0, 1), r.confidence) for r in found if r.confidence is not None]
     bare = [each.candidates.clamp(0, 1) for each in found if each.confidence is None]
     judged = bool(runs) or len(bare) != 1
-    runs += [join(bare)] if bare[1:] else [(each, torch.zeros(len(each))) for each in bare]
+    runs += [Auto.combine(bare)] if bare[1:] else [(each, torch.zeros(len(each))) for each in bare]
     runs = runs or [(torch.zeros(0, *target.input_shape), torch.zeros(0))]
     turns = torch.cat([torch.arange(len(each)) for each, _ in runs]).argsort(stable=True)
     images, confidence = (

@@ -19,8 +19,8 @@ from scipy import stats
 from scipy.special import logsumexp
 from torch import Tensor, nn
 
-from attacks.toolkit.decay import decayed
-from attacks.toolkit.margins import margins
+from attacks.equation.margins import margins
+from attacks.start.decay import decayed
 from bench.datasets.arrays import as_pixels
 from bench.scoring.outputs import on_device
 

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from torch import nn
 
 from attacks import Target
-from attacks.toolkit.structure import first_flat_layer
+from attacks.network.structure import first_flat_layer
 from bench.scoring.images import beats_rival, decoy_count, unit_rows
 from bench.scoring.outputs import on_device
 

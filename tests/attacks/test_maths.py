@@ -5,19 +5,22 @@ from skimage.data import lfw_subset
 from torch import nn
 
 from attacks import Target
-from attacks.haim.loss import freeze, haim_loss
-from attacks.kkt.equation import UPPER_SHARPNESS, DenseEquation
-from attacks.kkt.pixel_space import PixelSpace
-from attacks.span.search import RIDGE, uncovered
-from attacks.toolkit.background import blackened
-from attacks.toolkit.gates import SurrogateGates, scale_free_gate
-from attacks.toolkit.margins import gradient_sum
-from attacks.toolkit.priors import clutter, log_energy, log_volume, spanned_energy
-from attacks.toolkit.products import FixedMatrix
-from attacks.toolkit.ranking import best_first
-from attacks.toolkit.rowspace import RowSpace, row_space
-from attacks.toolkit.spectrum import image_row_space
-from attacks.toolkit.structure import dense_layer, typical_input
+from attacks.equation.dense import DenseEquation
+from attacks.equation.margins import gradient_sum
+from attacks.equation.pixel_space import PixelSpace
+from attacks.equation.published import freeze, haim_loss
+from attacks.equation.signal import UPPER_SHARPNESS
+from attacks.network.gates import SurrogateGates, scale_free_gate
+from attacks.network.structure import dense_layer, typical_input
+from attacks.numerics.products import FixedMatrix
+from attacks.numerics.rowspace import RowSpace, row_space
+from attacks.priors.edges import log_energy, spanned_energy
+from attacks.priors.ground import blackened
+from attacks.priors.repulsion import log_volume
+from attacks.priors.spectrum import image_row_space
+from attacks.solvers.features import RIDGE, uncovered
+from attacks.stages.rank import best_first
+from attacks.toolkit import clutter
 from tests.conftest import digits
 
 

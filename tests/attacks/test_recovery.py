@@ -5,7 +5,9 @@ import torch
 
 import bench
 from attacks import Attack, NotApplicable, Reconstruction, Target, toolkit
-from attacks.kkt import Kkt, general
+from attacks.kkt import Kkt
+from attacks.solvers import every_layer
+from attacks.solvers.case import Case
 from tests.conftest import Photos, trial
 
 
@@ -45,7 +47,7 @@ def test_the_equation_alone_recovers_images():
 def test_the_general_path_recovers_images():
     class General(Kkt):
         def reconstruct(self, target):
-            return general.solve(self, target)
+            return every_layer.solve(Case.of(self, target))
 
     assert scores(trial("mlp"), General())["recovered"] >= 8
 
@@ -86,7 +88,7 @@ def test_embeddings_of_a_frozen_backbone(data_file):
     victim = bench.train(data_file, {"name": "backbone", "width": 300}, 6, 5)
     result = bench.attack(victim, {"name": "kkt", "effort": "quick"})
     found = bench.score(victim, result).summary
-    assert result.diagnostics["path"] == "embeddings"
+    assert result.diagnostics["path"] == "frozen embeddings"
     assert found["embeddings_recovered"] >= 4
     assert found["embeddings_recovered"] > found["embeddings_false_recovered"]
     center, (backbone, *_) = victim.victim.model

@@ -11,9 +11,9 @@ from torch import nn
 
 import bench
 from attacks import NotApplicable
-from attacks.toolkit.decay import share_left
-from attacks.toolkit.rewinding.bits import System
-from attacks.toolkit.rewinding.network import rewind
+from attacks.numerics.bits import System
+from attacks.start.decay import share_left
+from attacks.start.rewinding import rewind
 from bench.datasets.builtin import Mnist5k
 from tests.audit.conftest import fitted
 from tests.conftest import Photos, digits
@@ -71,7 +71,7 @@ def test_a_strangers_network_is_rewound(redraw):
 def test_the_secure_start_of_the_docs_cannot_be_rewound():
     guide = (Path(__file__).parents[2] / "docs/practice.md").read_text()
     model = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
-    exec(re.search(r"```python\n(.*?)```", guide, re.S)[1], {"model": model})
+    exec(re.search(r"## A secure start.*?```python\n(.*?)```", guide, re.S)[1], {"model": model})
     assert model[1].weight.abs().max().item() == pytest.approx(1 / 28, rel=0.01)
     with pytest.raises(NotApplicable, match="no Mersenne Twister stream"):
         rewind(model)
@@ -108,5 +108,5 @@ class DarkOnLight(Mnist5k):
 def test_more_digits_than_unmixing_can_tell_apart(dataset):
     trial = bench.train(dataset, "mlp-everyday", 180, seed=5)
     found = bench.attack(trial, {"name": "ntk", "effort": "quick"})
-    assert found.diagnostics["path"] == "crowd"
+    assert found.diagnostics["path"] == "ink in rounds"
     assert bench.score(trial, found).summary["near_exact"] >= 130

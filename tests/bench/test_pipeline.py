@@ -68,7 +68,7 @@ def test_a_change_to_the_toolkit_makes_its_users_stale(tmp_path, monkeypatch, us
     plugin = write_plugin(tmp_path / "mine.py", mine=use)
     before = Catalog([plugin]).component("attack", "mine", {}).digest
     read = type(plugin).read_bytes
-    edited = identity.ROOT / "attacks/toolkit/unmixing.py"
+    edited = identity.ROOT / "attacks/stages/unmix.py"
     monkeypatch.setattr(type(plugin), "read_bytes", lambda f: read(f) + b"#" * (f == edited))
     assert (Catalog([plugin]).component("attack", "mine", {}).digest != before) == stale
 

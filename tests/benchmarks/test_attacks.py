@@ -6,7 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import bench
 from attacks import Reconstruction
-from attacks.toolkit.rewinding.network import rewind
+from attacks.start.rewinding import rewind
 from tests.benchmarks.conftest import DATASET, timed, victim
 from victims.recipes import flow
 

@@ -1,0 +1,129 @@
+"""The feature maps that a network's convolutions read, found by running it."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from attacks.network.gates import Stop, run
+
+UNSEEN = 0.01  # of the mean square gain: a channel with less says nothing of the gradient above
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """A convolution. Its output, times `gain`, enters the ReLU numbered `cut`."""
+
+    conv: Any
+    change: Tensor
+    shape: torch.Size
+    cut: int
+    gain: Tensor
+
+    def patches(self, maps: Tensor) -> Tensor:
+        """(maps × places, channels × taps)."""
+        conv = self.conv
+        unfolded = F.unfold(maps, conv.kernel_size, conv.dilation, conv.padding, conv.stride)
+        return unfolded.transpose(1, 2).flatten(0, 1)
+
+    @property
+    def places(self) -> int:
+        return self.shape[1] * self.shape[2]
+
+
+@dataclass(frozen=True, eq=False)
+class MapLayer:
+    """The output of the ReLU numbered `relu`. `typical` is its value for some smooth noise."""
+
+    relu: int
+    typical: Tensor
+    readers: list[Reader]
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.typical.shape[1:]
+
+    def load(self, count: int) -> float:
+        """A channel's unknowns in so many maps, over the equations that its readers give."""
+        equations = sum(reader.change[:, 0].numel() for reader in self.readers)
+        return count * self.shape[1] * self.shape[2] / equations
+
+
+@torch.enable_grad()
+def find_map_layers(
+    network: nn.Module, changes: dict[nn.Module, Tensor], probes: Tensor
+) -> list[MapLayer]:
+    """In the order they run; each with its widest reader first."""
+    inputs: list[Tensor] = []
+    outputs: list[Tensor] = []
+    calls: list[tuple[nn.Module, Tensor, Tensor, int]] = []
+
+    def relu(_: int, z: Tensor) -> Tensor:
+        inputs.append(z)
+        outputs.append(z.clamp(min=0))
+        return outputs[-1]
+
+    with contextlib.ExitStack() as hooks:
+        for conv in changes:
+            hooks.enter_context(
+                conv.register_forward_hook(lambda m, i, o: calls.append((m, i[0], o, len(inputs))))
+            )
+        run(network, probes.clone().requires_grad_(), relu)
+    layers = []
+    for number, maps in enumerate(outputs):
+        readers = []
+        for conv, read, written, cut in calls:
+            if read is maps and cut < len(inputs) and inputs[cut].shape == written.shape:
+                (gain,) = torch.autograd.grad(
+                    inputs[cut].sum(), written, retain_graph=True, materialize_grads=True
+                )
+                reader = Reader(conv, changes[conv], written.shape[1:], cut, gain[0, :, :1, :1])
+                readers += [reader] if gain.any() else []
+        if readers:
+            readers.sort(key=lambda reader: -reader.change[0, 0].numel())
+            layers.append(MapLayer(number, maps.detach(), readers))
+    return layers
+
+
+@torch.enable_grad()
+def is_bottleneck(network: nn.Module, x: Tensor, cut: int) -> bool:
+    """Whether every path from the input to the output passes this ReLU."""
+    logits = run(
+        network, x.clone().requires_grad_(), lambda k, z: (z.detach() if k == cut else z).clamp(0)
+    )
+    return not logits.requires_grad
+
+
+@torch.enable_grad()
+def backpropagate(
+    network: nn.Module,
+    x: Tensor,
+    gates: dict[int, Tensor],
+    known: dict[Reader, Tensor],
+    wanted: list[Reader],
+) -> list[Tensor]:
+    """δ at the wanted readers' outputs, from the δ known above them, through these ReLU gates."""
+    by_cut, tops, outputs = {reader.cut: reader for reader in known}, [], {}
+
+    def relu(k: int, z: Tensor) -> Tensor:
+        if reader := by_cut.get(k):
+            gain, delta = reader.gain, known[reader]
+            inverse = gain / (gain**2 + UNSEEN * gain.square().mean())
+            if k == max(by_cut):
+                tops.append((z * delta * inverse).sum())
+                raise Stop
+            z = z.view_as(z)
+            z.register_hook(lambda slope: slope + (delta - slope * gain) * inverse)
+        return z.detach().clamp(0) + (z - z.detach()) * gates[k] if k in gates else z.clamp(0)
+
+    with contextlib.ExitStack() as hooks:
+        for each in wanted:
+            hooks.enter_context(
+                each.conv.register_forward_hook(lambda m, _, o: outputs.update({m: o}))
+            )
+        run(network, x.clone().requires_grad_(), relu)
+    written = [outputs[each.conv] for each in wanted]
+    return list(torch.autograd.grad(tops[0], written, materialize_grads=True))

@@ -1,0 +1,59 @@
+"""The network as it was during training."""
+
+import contextlib
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from attacks.network.structure import close
+
+# How far from the base the maps were, on average. Running statistics describe the later steps.
+HALFWAY, LATER = 0.5, 0.7
+LEAST_VARIANCE = 0.5  # of a running variance, after the base's share is taken out
+
+
+@torch.no_grad()
+def move_back(model: nn.Module, start: nn.Module, share: float) -> None:
+    """Put the model's weights at this share of the way from their start."""
+    for now, then in zip(model.parameters(), start.parameters(), strict=True):
+        now.lerp_(then, 1 - share)
+
+
+@torch.no_grad()
+def during_training(tuned: nn.Module, base: nn.Module) -> tuple[nn.Module, bool]:
+    """That network, and whether it was trained with batch statistics."""
+    network = copy.deepcopy(tuned).requires_grad_(False)
+    norms: list[tuple[Any, Any]] = [
+        (now, then)
+        for now, then in zip(network.modules(), base.modules(), strict=True)
+        if isinstance(now, nn.BatchNorm2d) and now.running_var is not None
+    ]
+    norms = [(a, b) for a, b in norms if not torch.allclose(a.running_var, b.running_var, 0.01)]
+    move_back(network, base, LATER if norms else HALFWAY)
+    for now, then in norms:
+        if (batches := int(now.num_batches_tracked - then.num_batches_tracked)) > 0:
+            share = (1 - (now.momentum or 0.1)) ** batches
+            now.running_mean.sub_(share * then.running_mean).div_(1 - share)
+            own = (now.running_var - share * then.running_var) / (1 - share)
+            now.running_var.copy_(own.maximum(LEAST_VARIANCE * now.running_var))
+    return network, bool(norms)
+
+
+@torch.no_grad()
+def folded(model: nn.Module, x: Tensor) -> nn.Module:
+    """A faster copy, with each batch normalisation folded into the convolution that feeds it."""
+    fast = copy.deepcopy(model)
+    calls: list[tuple[Any, Tensor, Tensor]] = []
+    with contextlib.ExitStack() as hooks:
+        for layer in fast.modules():
+            if type(layer) in (nn.Conv2d, nn.BatchNorm2d):
+                note = layer.register_forward_hook(lambda m, i, o: calls.append((m, i[0], o)))
+                hooks.enter_context(note)
+        expected = fast(x)
+    for (conv, _, written), (norm, read, _) in zip(calls, calls[1:], strict=False):
+        if read is written and (type(conv), type(norm)) == (nn.Conv2d, nn.BatchNorm2d):
+            fused = nn.utils.fuse_conv_bn_eval(conv, norm)
+            conv.weight, conv.bias, norm.forward = fused.weight, fused.bias, lambda z: z
+    return fast.requires_grad_(False) if close(fast(x), expected) else model

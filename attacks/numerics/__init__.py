@@ -1,0 +1,1 @@
+"""Linear algebra and descent that know nothing of networks or images."""

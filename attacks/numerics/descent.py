@@ -1,0 +1,41 @@
+"""The optimisation loop that the attacks share. It never waits for the device."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+DECAY_SHARE = 1 / 3  # the last part of a run, over which the step falls to nothing
+
+
+def annealed(ends: tuple[float, float], time: float) -> float:
+    """From the first value to the second by equal ratios, as `time` goes from 0 to 1."""
+    return float(ends[0] * (ends[1] / ends[0]) ** time)
+
+
+def minimise(
+    loss: Callable[[int], Tensor],
+    variables: Sequence[tuple[Tensor, float]],
+    steps: Iterable[int],
+    count: int,
+    project: Callable[[], object] = lambda: None,
+) -> None:
+    """Adam on `loss(step)`, in place. `variables` pairs each tensor with its step size.
+
+    `steps` yields 0 … count − 1, and `project` restores the constraints after each.
+    """
+    tensors = [tensor.requires_grad_() for tensor, _ in variables]
+    groups = [{"params": [tensor]} for tensor in tensors]
+    optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
+    for step in steps:
+        share = min(1, 0.02 + (1 - step / count) / DECAY_SHARE)
+        for group, (_, rate) in zip(optimizer.param_groups, variables, strict=True):
+            group["lr"] = rate * share
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            loss(step).backward(inputs=tensors)
+        optimizer.step()
+        with torch.no_grad():
+            project()
+    for tensor in tensors:
+        tensor.requires_grad_(False)

@@ -1,0 +1,1 @@
+"""What images are like in general."""

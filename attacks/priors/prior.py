@@ -1,0 +1,31 @@
+"""What a prior is. To add one, subclass `Prior` in a file here, and hand it to a solver."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+class Prior:
+    """A price on each of some images (m, C, H, W). Priors add up, and take weights: `2 * a + b`."""
+
+    def __call__(self, images: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def in_span(self, atoms: Tensor) -> Callable[[Tensor], Tensor]:
+        """The price of sums of the atoms, from their codes. A prior may know a faster way."""
+        return lambda codes: self(torch.tensordot(codes, atoms, 1))
+
+    def __add__(self, other: "Prior") -> "Prior":
+        return _Sum((1.0, self), (1.0, other))
+
+    def __rmul__(self, weight: float) -> "Prior":
+        return _Sum((weight, self))
+
+
+class _Sum(Prior):
+    def __init__(self, *terms: tuple[float, Prior]) -> None:
+        self.terms = terms
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return torch.stack([weight * prior(images) for weight, prior in self.terms]).sum(0)

@@ -1,0 +1,89 @@
+"""Telling images from noise by frequency: images are smooth, and an initialisation is white."""
+
+import torch
+from scipy.fft import dct
+from torch import Tensor
+
+from attacks.numerics.rowspace import RowSpace, row_space
+from attacks.numerics.sparse import rank_limit
+
+LOW_SHARES = (0.3, 0.1)  # of the frequencies: they hold most of an image, and that share of noise
+FEWEST_FREQUENCIES = 32
+WEAKER = (1.0, 12.0, 40.0)  # than brightness, each colour axis usually is
+FILTERING = 0.4  # of Wiener's: more removes more noise, and blurs the strong images
+BANDS_PER_E_FOLD = 3
+SATURATION = 0.4  # of a canvas's colours, against its brightness
+
+
+class Frequencies:
+    """The orthonormal cosine transform over colours and both axes, smoothest coefficient first."""
+
+    def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
+        channels, height, width = self.shape = shape
+        self.axes = [
+            torch.tensor(dct(torch.eye(size).numpy(), axis=0, norm="ortho"), device=device)
+            for size in shape
+        ]
+        colour = torch.tensor(WEAKER) if channels == 3 else torch.ones(channels)
+        squared = torch.linspace(0, 1, height)[:, None] ** 2 + torch.linspace(0, 1, width) ** 2
+        weakness = colour[:, None, None] * (squared + 1 / (height * width))
+        self.order = weakness.flatten().argsort(stable=True).to(device)
+
+    def _apply(self, rows: Tensor, colour: Tensor, down: Tensor, across: Tensor) -> Tensor:
+        planes = down @ rows.view(-1, *self.shape) @ across.T
+        return (colour @ planes.flatten(2)).flatten(1)
+
+    def of(self, rows: Tensor) -> Tensor:
+        return self._apply(rows, *self.axes)[:, self.order]
+
+    def inverse(self, coefficients: Tensor) -> Tensor:
+        return self._apply(coefficients[:, self.order.argsort()], *(axis.T for axis in self.axes))
+
+
+def power_spectrum(mixtures: Tensor, noise: float) -> Tensor:
+    """Each frequency's share of an image's energy, by band, from noisy mixtures' coefficients."""
+    energy = mixtures.square()
+    power = ((energy - noise**2) / energy.sum(1, keepdim=True)).mean(0)
+    band = (torch.arange(1, len(power) + 1, device=power.device).log() * BANDS_PER_E_FOLD).long()
+    power = (band.bincount(power) / band.bincount().clamp(min=1))[band].clamp(min=1e-7)
+    return power / power.sum()
+
+
+def image_row_space(weight: Tensor, shape: tuple[int, ...], most: int) -> RowSpace:
+    """`row_space`; or, if low frequencies alone show more directions, those, Wiener-filtered."""
+    plain, frequencies = row_space(weight, most), Frequencies(shape, weight.device)
+    most = rank_limit(weight, plain, most)
+    plain = plain.first(most)
+    spectrum = frequencies.of(weight)
+    counts = [int(share * weight.shape[1]) for share in LOW_SHARES]
+    found = [row_space(spectrum[:, :low], most) for low in counts if low >= FEWEST_FREQUENCIES]
+    smooth = max([plain, *found], key=lambda space: space.rank)
+    if smooth is plain:
+        return plain
+
+    neurons, low, noise = smooth.reduced / smooth.strength, smooth.basis.shape[1], plain.noise
+    mixtures = neurons.T @ spectrum
+    power = power_spectrum(mixtures[: max(1, smooth.rank // 2)], noise)
+    energy = (smooth.strength**2 - low * noise**2).clamp(min=20 * noise**2)
+    signal = energy[:, None] * power / power[:low].sum()
+    filtered = frequencies.inverse(mixtures * signal / (signal + FILTERING * noise**2))
+    left, strength, basis = torch.linalg.svd(filtered, full_matrices=False)
+    return RowSpace(neurons @ left * strength, basis, strength, plain.floor)
+
+
+class Canvas:
+    """Images drawn from `white` noise filtered to a photograph's 1/f spectrum.
+
+    Descent on `white` moves the coarse shapes first. On plain pixels it finds only noise.
+    """
+
+    def __init__(self, white: Tensor) -> None:
+        self.white, (height, width) = white, white.shape[2:]
+        down = torch.fft.fftfreq(height, device=white.device)
+        across = torch.fft.rfftfreq(width, device=white.device)
+        gain = 1 / down[:, None].hypot(across).clamp(min=1 / max(height, width))
+        self._gain = gain / gain.square().mean().sqrt()
+
+    def images(self) -> Tensor:
+        pink = torch.fft.irfft2(torch.fft.rfft2(self.white) * self._gain, self.white.shape[2:])
+        return torch.lerp(pink.mean(1, keepdim=True), pink, SATURATION).sigmoid()

@@ -1,0 +1,1 @@
+"""One solver for each kind of leak. `attacks.routes` says which runs on which model."""

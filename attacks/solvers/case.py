@@ -1,0 +1,96 @@
+"""What a solver is given: the options, the target, and facts that are each found on first use."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from attacks.equation.change import trained_adaptively, trained_change
+from attacks.interface import Reconstruction, Target
+from attacks.network.structure import DenseLayer, dense_layer, first_flat_layer, only_head_tuned
+from attacks.numerics.rowspace import RowSpace, row_space
+from attacks.options import Effort, KktOptions
+from attacks.priors.ground import ground_column
+
+UNTRAINED = 1e-5  # of the weights: a smaller change is rounding
+
+
+@dataclass(frozen=True)
+class Case:
+    """`target.initial_model`, if known, holds αθ₀. A higher `coarseness` supposes fewer images."""
+
+    options: KktOptions
+    target: Target
+    coarseness: float = 1.0
+
+    @classmethod
+    def of(cls, attack: Effort, target: Target) -> "Case":
+        """An option that the attack lacks has its default."""
+        target.model.requires_grad_(False)
+        return cls(KktOptions(**attack.model_dump(include=set(KktOptions.model_fields))), target)
+
+    @property
+    def images(self) -> bool:
+        return len(self.target.input_shape) == 3
+
+    @cached_property
+    def hidden(self) -> DenseLayer | None:
+        """The first dense layer, if it is a hidden one."""
+        return dense_layer(self.target)
+
+    @cached_property
+    def flat(self) -> DenseLayer | None:
+        """The same, even if it gives the logits."""
+        return self.hidden or first_flat_layer(self.target)
+
+    @property
+    def dense(self) -> DenseLayer:
+        """The same, where the route has made sure of one."""
+        assert self.flat
+        return self.flat
+
+    @property
+    def raw(self) -> bool:
+        """Whether that layer reads the inputs themselves."""
+        return bool(self.flat and self.flat.normalisation)
+
+    @property
+    def width(self) -> float:
+        """What that layer reads, in values for each of the input's."""
+        return self.dense.layer.in_features / math.prod(self.target.input_shape)
+
+    @cached_property
+    def head_only(self) -> bool:
+        return self.images and only_head_tuned(self.target)
+
+    @cached_property
+    def weight(self) -> Tensor:
+        """That layer's weight, less its start if that is known."""
+        return trained_change(self.target, self.dense)[0]
+
+    @property
+    def known(self) -> bool:
+        """Whether the change of a hidden dense layer is known, in a model of images."""
+        return bool(self.images and self.hidden and self.target.initial_model)
+
+    @property
+    def unchanged(self) -> bool:
+        return bool(self.weight.norm() <= UNTRAINED * self.dense.layer.weight.norm())
+
+    @cached_property
+    def adaptive(self) -> bool:
+        return trained_adaptively(self.target, self.weight)
+
+    @cached_property
+    def ground(self) -> Tensor | None:
+        return ground_column(self.weight) if min(self.target.input_shape[1:]) > 1 else None
+
+    @cached_property
+    def space(self) -> RowSpace:
+        return row_space(self.weight, self.target.max_candidates)
+
+    def nothing(self) -> Reconstruction:
+        empty = torch.zeros(0, *self.target.input_shape, device=self.target.device)
+        return Reconstruction(empty, diagnostics={"rank": 0})

@@ -1,0 +1,79 @@
+"""A dense layer that reads pixels: the training images lie in its row space."""
+
+import torch
+
+from attacks.equation.change import Change
+from attacks.equation.dense import DenseEquation
+from attacks.equation.margins import balanced_labels, predicted
+from attacks.equation.pixel_space import Fit, PixelSpace
+from attacks.interface import Reconstruction, part_of
+from attacks.numerics.rowspace import RowSpace
+from attacks.priors.edges import Clutter, unit_edges
+from attacks.priors.ground import blackened
+from attacks.priors.prior import Prior
+from attacks.priors.spectrum import image_row_space
+from attacks.solvers.case import Case
+from attacks.stages.fit_below_noise import fit_below_noise, is_noisy
+from attacks.stages.fit_pixels import fit_pixels
+from attacks.stages.rank import best_first
+from attacks.stages.unmix_pixels import unmix_pixels
+
+UNMIXING_STEPS = 200
+OVERCOMPLETE, SPARE = 1.25, 4  # candidates per dimension, or more: weak samples share dimensions
+UNMIXABLE = 115  # directions: in more, unmixing alone finds strokes that are sparser than any image
+ADAM_NOISE = 0.011  # Adam bends the change by a few percent, so a weaker direction is noise
+PRIOR = Clutter(contrast=1, flat=0.004)
+
+
+def _novel_first(others: Fit, fit: Fit) -> Fit:
+    """The distinct images that are least like any of the fit's come first."""
+    own, fitted = (unit_edges(each.images) for each in (others, fit))
+    novelty = (1 - (own @ fitted.T).amax(1)).relu()
+    order = best_first(own[:, None], novelty, own.new_zeros(()), pool=False)
+    return Fit(others.images[order], others.labels[order], others.multipliers[order])
+
+
+def solve_in(case: Case, space: RowSpace, prior: Prior = PRIOR) -> Reconstruction:
+    """Unmix the space, fit the equation inside it, and fit again below its noise."""
+    options, target, dense = case.options, case.target, case.dense
+    if not space.rank:
+        return case.nothing()
+    pixels = PixelSpace(dense, space.basis)
+    equation = DenseEquation(target, dense, space, options.whitening)
+    count = min(target.max_candidates, max(round(OVERCOMPLETE * space.rank), space.rank + SPARE))
+
+    second_opinions = []  # what is left of the budget goes to these
+    if options.unmix and min(target.input_shape[1:]) > 1:
+        starts = unmix_pixels(pixels, equation, count, options.scaled(UNMIXING_STEPS))
+        codes = pixels.codes(starts)
+        labels = predicted(equation.logits(codes))
+        second_opinions.append(Fit(starts.clamp(0, 1), labels, starts.new_zeros(count)))
+        target.keep(Reconstruction(starts.clamp(0, 1), labels))
+    else:
+        codes = 0.01 * pixels.radius * torch.randn(count, space.rank, device=target.device)
+        labels = balanced_labels(count, target.num_classes, target.device)
+    fitting = part_of(target, 0.3, 1)
+    fit, residual = fit_pixels(options, fitting, pixels, equation, codes, labels, prior)
+    second_opinions = [_novel_first(each, fit) for each in second_opinions]
+    if is_noisy(space) and count < target.max_candidates:
+        second_opinions.insert(0, fit_below_noise(options, target, dense, space, fit))
+
+    parts = zip(*(vars(each).values() for each in (fit, *second_opinions)), strict=True)
+    images, labels, multipliers = (torch.cat(part)[: target.max_candidates] for part in parts)
+    if options.prior and options.blacken:
+        images = blackened(images, multipliers.abs())
+    return Reconstruction(images, labels, multipliers, {"rank": space.rank, "residual": residual})
+
+
+def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
+    """In the directions that stand above the noise; or, of a change with too many, the first."""
+    target = case.target
+    if case.known and case.space.rank > UNMIXABLE:
+        return solve_in(case, case.space.first(round(UNMIXABLE / case.coarseness)), prior)
+    space = image_row_space(case.weight, target.input_shape, target.max_candidates)
+    return solve_in(case, space, prior)
+
+
+def solve_after_adam(case: Case, prior: Prior = PRIOR) -> Reconstruction:
+    change = Change(case.weight, case.coarseness)
+    return solve_in(case, change.space(change.rank(ADAM_NOISE, case.target)), prior)

@@ -1,0 +1,51 @@
+"""Ways to run a solver several times, independently, so that the runs can check each other."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from attacks.interface import Reconstruction
+from attacks.numerics.rowspace import row_space
+from attacks.priors.spectrum import image_row_space
+from attacks.solvers import features
+from attacks.solvers.case import Case
+
+MOST_BLIND, SPARE = 400, 64  # candidates; the spare ones look for samples below the noise floor
+MOST_FROM_FEATURES = 120  # each of these costs a pass through the network
+MOST_RESTARTS, RESTART_WORK = 4, 240  # restarts times the rank, which keeps an audit to minutes
+COARSENESS = (1.0, 1.3)  # the runs differ in how many images they suppose
+
+Solver = Callable[[Case], Reconstruction]
+Runs = list[tuple[Solver, Case]]
+Plan = Callable[[Solver, Case], Runs]
+
+
+def _within(case: Case, most: int) -> Case:
+    most = min(case.target.max_candidates, most)
+    return replace(case, target=replace(case.target, max_candidates=most))
+
+
+def once(solve: Solver, case: Case) -> Runs:
+    return [(solve, _within(case, MOST_FROM_FEATURES) if case.images else case)]
+
+
+def by_guesses_of_n(solve: Solver, case: Case) -> Runs:
+    case = case if case.raw else _within(case, MOST_FROM_FEATURES)
+    return [(solve, replace(case, coarseness=each)) for each in COARSENESS]
+
+
+def by_restarts(solve: Solver, case: Case) -> Runs:
+    if case.known:
+        return by_guesses_of_n(solve, case)
+    rank = image_row_space(case.weight, case.target.input_shape, MOST_BLIND).rank
+    count = min(MOST_RESTARTS, max(2, RESTART_WORK // max(1, rank)))
+    return [(solve, _within(case, min(MOST_BLIND, 2 * rank + SPARE)))] * count
+
+
+def beside_the_span_test(solve: Solver, case: Case) -> Runs:
+    if case.known:
+        return by_guesses_of_n(solve, case)
+    case = _within(
+        case, min(2 * MOST_FROM_FEATURES, 2 * row_space(case.weight, MOST_BLIND).rank + 8)
+    )
+    return [(partial(features.solve, with_equation=False), case), (solve, case)]

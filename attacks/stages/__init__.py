@@ -1,0 +1,1 @@
+"""The steps that solvers are made of."""

@@ -1,0 +1,81 @@
+"""The first maps: those whose every patch lies in one convolution's row space.
+
+Neighbouring patches overlap, so few maps can. They are the leading eigenvectors of one operator,
+and the gap after them gives the number of training images.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attacks.equation.convolution import channel_sizes, row_sizes
+from attacks.network.map_layers import MapLayer, Reader
+from attacks.stages.unmix import unmix_features
+
+MOST_IMAGES, SPARE, BLOCKS = 120, 4, 9
+NOISE = 0.125  # the share of the directions whose strength is taken for noise
+UNMIXING_STEPS = 300
+
+
+def capacity(layer: MapLayer) -> float:
+    """How many images' patches its row space can hold; 0 if the patches do not overlap."""
+    reader = layer.readers[0]
+    overlap = reader.change[0, 0].numel() > 1 and reader.shape[1:] == layer.shape[1:]
+    return overlap * min(reader.change.flatten(1).shape) / reader.places
+
+
+def seen_by_taps(reader: Reader) -> Tensor:
+    """The change, with each tap times the root of the places it reads: Adam evens that out."""
+    counts = reader.patches(reader.change.new_ones(1, 1, *reader.shape[1:])).sum(0)
+    return reader.change * counts.sqrt().view(reader.change.shape[2:])
+
+
+def _leading(operator: Callable[[Tensor], Tensor], start: Tensor) -> tuple[Tensor, Tensor]:
+    """The largest eigenvalues, and their vectors as rows, from a block Krylov space."""
+    count, size = start.shape
+    whole = size <= BLOCKS * count
+    basis = torch.eye(size).to(start) if whole else torch.linalg.qr(operator(start).T).Q.T
+    images = operator(basis)
+    for _ in range(0 if whole else BLOCKS - 1):
+        block = images[-count:]
+        for _ in range(2):
+            block = torch.linalg.qr((block - block @ basis.T @ basis).T).Q.T
+        basis, images = torch.cat([basis, block]), torch.cat([images, operator(block)])
+    values, mixes = torch.linalg.eigh(basis @ images.T)
+    return values.flip(0)[:count], mixes.flip(1)[:, :count].T @ basis
+
+
+def first_maps(layer: MapLayer, change: Tensor, centred: bool, most: int) -> tuple[Tensor, float]:
+    """The maps, each of unknown scale, and the gap after them as a ratio.
+
+    Under batch statistics δ sums to 0, so only `centred` patches are in the row space.
+    """
+    reader, conv = layer.readers[0], layer.readers[0].conv
+    change = change / row_sizes(change)[..., None]
+    sizes = channel_sizes(change)
+    rows = (change / sizes).flatten(1)
+    energy, axes = torch.linalg.eigh((rows @ rows.T).double())
+    floor = energy[int(NOISE * len(energy))].clamp(min=1e-7 * energy[-1])
+    rows = (axes * (energy.clamp(min=0) + floor).rsqrt()).T.to(rows) @ rows
+
+    def fold(patches: Tensor) -> Tensor:
+        return F.fold(patches, layer.shape[1:], conv.kernel_size, conv.dilation, conv.padding)
+
+    cover = fold(reader.patches(rows.new_ones(1, 1, *layer.shape[1:])).T[None]).sqrt()
+
+    def inside(flat: Tensor) -> Tensor:
+        patches = reader.patches(flat.view(-1, *layer.shape) / cover)
+        patches = patches.view(len(flat), reader.places, -1)
+        shared = patches.mean(1, keepdim=True) * (centred and reader.places > 1)
+        kept = (patches - shared) @ rows.T @ rows + shared
+        return (fold(kept.transpose(1, 2)) / cover).flatten(1)
+
+    sought = min(MOST_IMAGES, int(capacity(layer))) + SPARE
+    values, vectors = _leading(inside, torch.randn(sought, layer.shape.numel()).to(rows))
+    gaps = (1 - values).clamp(min=1e-6).log().diff()[1:]
+    count = int(gaps.argmax()) + 2
+    maps = (vectors[:count].view(-1, *layer.shape) / cover).flatten(1)
+    sources = unmix_features(torch.linalg.qr(maps.T).Q.T, count, UNMIXING_STEPS)[:most]
+    return sources.view(-1, *layer.shape).relu() * sizes, float(gaps.max().exp())

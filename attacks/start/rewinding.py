@@ -1,0 +1,182 @@
+"""A whole network's start: solve one layer's signs for the stream, then place the others in it."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from attacks.interface import NotApplicable
+from attacks.start.decay import share_left
+from attacks.start.draws import sign_clues
+from attacks.start.placing import Placed, best_at, drawn_at, locate, significance
+from attacks.start.signs import Signs, sure_signs, without_change
+from attacks.start.twister import Stream, streams
+
+FEWEST_WEIGHTS = 30_000  # in the layer that is solved: a third of its signs may then go unused
+LAYERS, ATTEMPTS = 4, 3  # the largest layers are considered; each attempt costs an elimination
+HOPELESS = 1.5  # with signs less sure than this, dozens are wrong
+CONFIRMED = 20.0  # standard errors of agreement with the weights that gave no equation
+MOST_REACH = 24_000_000  # floats searched on either side of the solved layer
+RULE_SLACK = 0.3  # how far, in logarithms, a layer's fitted scale may be from a usual rule's
+NORMALISATIONS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm)
+Layer = nn.Linear | nn.Conv1d | nn.Conv2d
+
+
+@dataclass(frozen=True)
+class Rewound:
+    """`model` holds αθ₀, the start as weight decay left it.
+
+    `layer` gave the equations, and `agreement` is the correlation of its other weights with their
+    start. The tensors in `missing` were not found in the stream, and are 0.
+    """
+
+    model: nn.Module
+    layer: str
+    draw: str
+    agreement: float
+    missing: list[str]
+
+    @property
+    def summary(self) -> str:
+        lacking = f"; not found: {', '.join(self.missing[:6])}" * bool(self.missing)
+        more = f" and {len(self.missing) - 6} more" * (len(self.missing) > 6)
+        return (
+            f"rewound from the {self.draw} draw of layer {self.layer}, whose other weights agree "
+            f"with a correlation of {self.agreement:.2f}{lacking}{more}"
+        )
+
+
+def _attempts(weights: dict[str, Tensor]) -> list[tuple[str, Signs, bool]]:
+    """(layer, signs, whether to read them as Box–Muller's), the most promising first."""
+    large = sorted(weights, key=lambda name: -weights[name].numel())[:LAYERS]
+    large = [name for name in large if weights[name].numel() >= FEWEST_WEIGHTS]
+    if not large:
+        raise NotApplicable(f"cannot rewind: no layer has the {FEWEST_WEIGHTS:,} weights it takes")
+    ranked = [
+        (signs.least * 0.6**opinion * (1 if paired or signs.uniform else 0.7), name, signs, paired)
+        for name in large
+        for opinion, signs in enumerate(sure_signs(weights[name]))
+        if len(signs.sureness) >= FEWEST_WEIGHTS and signs.least >= HOPELESS
+        for paired in ([False] if signs.uniform else [True, False])
+    ]
+    if not ranked:
+        raise NotApplicable("cannot rewind: training has left too few of the initial signs")
+    return [each[1:] for each in sorted(ranked, key=lambda each: -each[0])[:ATTEMPTS]]
+
+
+def _solve(weight: Tensor, signs: Signs, paired: bool, reach: int) -> tuple[Stream, float] | None:
+    """The stream that drew the weight, judged by weights that gave no equation."""
+    clues, count = sign_clues(signs.sureness, paired), len(signs.sureness)
+    weights, unused = weight.flatten()[:count], signs.sureness.abs() < signs.least
+
+    def agreement(stream: Stream) -> float:
+        floats = torch.from_numpy(stream.uniforms(0, count))
+        values = drawn_at(floats, 0, weights, "normal" if paired else "uniform").values
+        return significance(weights[unused], values[unused])
+
+    # A stream with a wrong free bit strays from the true one only slowly, so compare them all.
+    judged = [(agreement(stream), stream) for stream in streams(clues, reach)]
+    sure, stream = max(judged, key=lambda pair: pair[0], default=(0.0, None))
+    return (stream, sure / math.sqrt(unused.sum())) if stream and sure >= CONFIRMED else None
+
+
+def _scale(weight: Tensor, values: Tensor, anchor: Tensor, anchors: float) -> float:
+    """A small layer's fit is biased by its change, so prefer what the solved layer's rule gives."""
+    fitted = share_left(weight, values)
+    fan_in, fan_out = (
+        [each.numel() / each.shape[axis] for each in (anchor, weight)] for axis in (0, 1)
+    )
+    ratios = (
+        fan_in[0] / fan_in[1],
+        fan_out[0] / fan_out[1],
+        (fan_in[0] + fan_out[0]) / (fan_in[1] + fan_out[1]),
+        1.0,
+    )
+    rules = [anchors * math.sqrt(ratio) for ratio in ratios]
+    near = [rule for rule in rules if fitted > 0 and abs(math.log(rule / fitted)) < RULE_SLACK]
+    return near[0] if near and min(weight.flatten(1).shape) < 64 else fitted
+
+
+def _starts(layers: dict[str, Layer], solved: str, floats: Tensor, place: int) -> dict[str, Tensor]:
+    """The starts that can be found, by parameter name."""
+    weights = {name: layer.weight.detach().cpu() for name, layer in layers.items()}
+    biases = {n: each.bias.detach().cpu() for n, each in layers.items() if each.bias is not None}
+    names, skips = list(layers), {0, *(len(bias) for bias in biases.values())}
+    first = best_at(floats, [place], weights[solved], 0)
+    assert first
+    placed, scale = {solved: first}, share_left(weights[solved], first.values)
+    for name in sorted(names, key=lambda name: abs(names.index(name) - names.index(solved)))[1:]:
+        near = list(placed.values())[-3:]
+        found = locate(floats, weights[name], near, skips, anywhere=False)
+        if found := found or locate(floats, without_change(weights[name]), near, skips):
+            placed[name] = found
+    starts = {}
+    for name, found in placed.items():
+        own = (
+            scale if name == solved else _scale(weights[name], found.values, weights[solved], scale)
+        )
+        starts[f"{name}.weight"] = own * found.values
+        if name in biases:
+            starts[f"{name}.bias"] = _bias(floats, biases[name], found, own, list(placed.values()))
+    return starts
+
+
+def _bias(
+    floats: Tensor, bias: Tensor, weight: Placed, scale: float, placed: list[Placed]
+) -> Tensor:
+    """It follows its weight in the stream; or the weight was drawn again, and it stayed or is 0."""
+    follows = weight.end + len(bias) <= len(floats) and all(p.place != weight.end for p in placed)
+    if follows:
+        values = drawn_at(floats, weight.end, bias, weight.draw).values
+        expected = weight.draw == "uniform" and len(bias) < 32  # too few values to tell
+        if (
+            expected
+            or significance(bias, values) > 3
+            or (bias - scale * values).norm() < bias.norm()
+        ):
+            return scale * values
+    if not (found := locate(floats, bias, [], set())):
+        return torch.zeros_like(bias)
+    return found.values * (bias @ found.values) / found.values.square().sum()
+
+
+@torch.no_grad()
+def rewind(model: nn.Module) -> Rewound:
+    """The model's start, or `NotApplicable` with the reason why it cannot be had."""
+    layers = {name: each for name, each in model.named_modules() if isinstance(each, Layer)}
+    weights = {name: layer.weight.detach().cpu() for name, layer in layers.items()}
+    # Drawing again after construction puts a model's length between a weight and its bias.
+    reach = min(MOST_REACH, 3 * sum(weight.numel() for weight in weights.values()))
+    for name, signs, paired in _attempts(weights):
+        if solved := _solve(weights[name], signs, paired, reach):
+            break
+    else:
+        raise NotApplicable(
+            "cannot rewind: no Mersenne Twister stream has these weights' signs. Another generator "
+            "drew them (a GPU's, or a secure one), the model was pretrained, or training flipped "
+            "too many"
+        )
+    stream, agreement = solved
+    floats = torch.from_numpy(stream.uniforms(-reach, 2 * reach + weights[name].numel()))
+    starts, start = _starts(layers, name, floats, reach), copy.deepcopy(model)
+    missing = []
+    for prefix, module in start.named_modules():
+        if isinstance(module, NORMALISATIONS):
+            module.reset_parameters()
+            continue
+        for key, parameter in module.named_parameters(prefix, recurse=False):
+            parameter.copy_(starts.get(key, torch.zeros(())))
+            missing += [] if key in starts else [key]
+    return Rewound(start, name, "normal" if paired else "uniform", agreement, missing)
+
+
+def rewind_head(model: nn.Module, first: nn.Linear) -> Rewound:
+    """The same for a new head on a frozen backbone: the dense layers from `first` on."""
+    dense = {name: each for name, each in model.named_modules() if isinstance(each, nn.Linear)}
+    names = list(dense)[list(dense.values()).index(first) :]
+    head, start = rewind(nn.ModuleList(dense[name] for name in names)), copy.deepcopy(model)
+    for name, layer in zip(names, head.model.children(), strict=True):
+        start.set_submodule(name, layer)
+    return replace(head, model=start, layer=names[int(head.layer)])
