@@ -1,0 +1,80 @@
+"""Whether a candidate picks out its file from among all the controls, as a person would.
+
+Images are compared by their layout: small copies, less their local mean and over their local
+contrast. That forgives lost texture and a shift of colour. No network takes part.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from bench.datasets.arrays import batches
+
+SIDES = (32, 16)  # of the copies: the first tells lookalikes apart, and the second forgives more
+WINDOW = 9  # pixels of a copy over which the mean and the contrast are taken
+FLAT = 0.3  # of an image's mean contrast: the floor that keeps noise on a plain wall quiet
+RIVAL_RATIO = 0.75  # a candidate's distance to its file, at most, over that to its best control
+LEAST_LIKENESS = 0.4
+
+
+@dataclass(frozen=True)
+class Identification:
+    """One entry per image. `candidate` is a position, or −1 where there is none."""
+
+    identified: np.ndarray
+    candidate: np.ndarray
+    likeness: np.ndarray
+    rival_likeness: np.ndarray
+
+
+def _local_mean(planes: Tensor) -> Tensor:
+    for window, padding in (((WINDOW, 1), (WINDOW // 2, 0)), ((1, WINDOW), (0, WINDOW // 2))):
+        planes = F.avg_pool2d(planes, window, 1, padding, count_include_pad=False)
+    return planes
+
+
+def layouts(images: Tensor) -> Tensor:
+    """A unit row for each image, or zeros for a blank one. Their products are likenesses."""
+    parts = []
+    for side in SIDES:
+        sides = [min(side, each) for each in images.shape[2:]]
+        images = F.interpolate(images, sides, mode="bilinear", antialias=True)
+        detail = images - _local_mean(images)
+        contrast = _local_mean(detail.square().mean(1, keepdim=True)).sqrt()
+        even = detail / (contrast + FLAT * contrast.mean((2, 3), keepdim=True) + 1e-4)
+        parts.append(F.normalize(even.flatten(1), eps=1.0))
+    return torch.cat(parts, 1) / len(SIDES) ** 0.5
+
+
+def identify(
+    images: np.ndarray,
+    controls: np.ndarray,
+    candidates: np.ndarray,
+    tick: Callable[[], object] = lambda: None,
+) -> Identification:
+    """Match one to one, and ask that each match clearly beat every control. All sets are tidy."""
+    candidate = np.full(len(images), -1)
+    likeness, rival = np.zeros(len(images)), np.full(len(images), np.nan)
+    if len(candidates):
+        guesses = [torch.tensor(each).clamp(0, 1) for each in batches(candidates)]
+        plain = torch.cat([layouts(each) for each in guesses])
+        mirrored = torch.cat([layouts(each.flip(3)) for each in guesses])
+
+        def against(batch: np.ndarray) -> np.ndarray:
+            tick()
+            rows = layouts(torch.tensor(batch))
+            return (rows @ plain.T).maximum(rows @ mirrored.T).numpy()
+
+        own = np.concatenate([against(each) for each in batches(images)])
+        best_control = np.max([against(each).max(0) for each in batches(controls)], 0)
+        # Cubes keep a clear match from being traded away for two poor ones.
+        rows, columns = linear_sum_assignment(own**3, maximize=True)
+        candidate[rows], likeness[rows] = columns, own[rows, columns]
+        rival[rows] = best_control[columns]
+    identified = (likeness >= LEAST_LIKENESS) & (1 - likeness < RIVAL_RATIO * (1 - rival))
+    return Identification(identified, candidate, likeness, rival)
