@@ -1,15 +1,13 @@
 """What the user says about the model's inputs: their shape and their normalisation."""
 
-import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from bench.datasets.arrays import check_image_shape
 from bench.errors import InputError, describe
@@ -63,45 +61,3 @@ def parse_values(flag: str, given: Any, shape: tuple[int, ...]) -> Tensor:
             "divide the mean and the deviation by 255"
         )
     return torch.tensor(np.ascontiguousarray(values))
-
-
-class Normalised(nn.Module):
-    """The network behind its normalisation, so that it takes raw pixels and gives (N, logits)."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, network: nn.Module, mean: Tensor, std: Tensor, size: int | None) -> None:
-        super().__init__()
-        self.network, self.size = network, size
-        # Hugging Face's transformers take a size other than their own only if they are told to.
-        told = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if told else {}
-        self.register_buffer("mean", mean)
-        self.register_buffer("std", std)
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = (x - self.mean) / self.std
-        x = F.interpolate(x, self.size, mode="bilinear") if self.size else x
-        output = self.network(x, **self.options)
-        output = (
-            output["logits"] if isinstance(output, Mapping) else getattr(output, "logits", output)
-        )
-        logits: Tensor = output[0] if isinstance(output, tuple | list) else output
-        return logits.reshape(len(x), -1)
-
-
-@torch.no_grad()
-def count_classes(model: nn.Module, shape: tuple[int, ...]) -> int:
-    try:
-        logits = model(torch.full((3, *shape), 0.5))
-    except Exception as error:
-        raise InputError(
-            f"the input shape {'x'.join(map(str, shape))} does not fit the model, or the model "
-            f"gives no tensor of logits ({describe(error)})"
-        ) from None
-    if not any(parameter.ndim > 1 for parameter in model.parameters()):
-        raise InputError("the model has no weight matrix in floats; is it quantised or frozen?")
-    if not logits.isfinite().all():
-        raise InputError("the model's outputs are NaN or infinite")
-    return max(2, logits.shape[1])

@@ -3,7 +3,6 @@
 import argparse
 import collections
 import datetime
-import json
 import os
 import zipfile
 from pathlib import Path
@@ -53,6 +52,22 @@ def save_under_numpy_1(state, path):
             old.writestr(name, new.read(name).replace(b"numpy._core.", b"numpy.core."))
 
 
+def save_deflated(state, path):
+    torch.save(state, path.with_name("stored"))
+    with (
+        zipfile.ZipFile(path.with_name("stored")) as stored,
+        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as deflated,
+    ):
+        for name in stored.namelist():
+            deflated.writestr(name, stored.read(name))
+
+
+def save_legacy_that_ends_like_a_zip(state, path):
+    end = torch.tensor(list(b"PK\x05\x06" + bytes([0] * 8 + [9] + [0] * 9)), dtype=torch.uint8)
+    small = {name: tensor.half() for name, tensor in state.items()}  # all within a zip's last 64 KB
+    torch.save({"model": small, "extra": end}, path, _use_new_zipfile_serialization=False)
+
+
 def save_from_gpu(state, path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:0")
@@ -66,6 +81,8 @@ def save_from_gpu(state, path):
         torch.save,
         safetensors.torch.save_file,
         save_from_gpu,
+        save_deflated,
+        save_legacy_that_ends_like_a_zip,
         save_under_numpy_1,
         lambda state, path: torch.save(lightning_checkpoint(state), path),
         lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False),
@@ -85,6 +102,55 @@ def test_checkpoints_as_people_save_them(tmp_path, save, outputs):
     target = loaded(tmp_path / "w", mean="0.5", std="0.25").target
     torch.testing.assert_close(target.model(x), model((x - 0.5) / 0.25), atol=5e-3, rtol=0)
     assert target.num_classes == max(2, outputs)
+
+
+@pytest.mark.parametrize("save", [torch.save, safetensors.torch.save_file])
+def test_a_name_that_is_not_utf_8(tmp_path, save):
+    save(network().state_dict(), tmp_path / "w")
+    path = (tmp_path / "w").rename(tmp_path / os.fsdecode(b"mod\xe8le.pt"))
+    torch.testing.assert_close(loaded(path).target.model(X), network()(X))
+
+
+def test_a_trainers_folder_gives_its_one_checkpoint_or_names_them_all(tmp_path):
+    (folder := tmp_path / "lightning_logs/version_0/checkpoints").mkdir(parents=True)
+    torch.save(lightning_checkpoint(network().state_dict()), folder / "epoch=9.ckpt")
+    torch.save({}, folder / "optimizer.pt")
+    torch.testing.assert_close(loaded(tmp_path).target.model(X), network()(X))
+    torch.save(network().state_dict(), folder / "epoch=10.ckpt")
+    with pytest.raises(InputError, match="2 checkpoints .*epoch=9.ckpt, .*epoch=10.ckpt"):
+        loaded(tmp_path)
+
+
+class Giving(nn.Module):
+    def __init__(self, arrange):
+        super().__init__()
+        self.mlp, self.other, self.arrange = network(10), nn.Linear(30, 3), arrange
+
+    def forward(self, x):
+        features = self.mlp[:-1](x)
+        return self.arrange(features, self.mlp[-1](features), self.other(features))
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda features, logits, _: (features, logits),
+        lambda features, logits, _: [logits, nn.functional.normalize(features)],
+        lambda features, logits, _: {"embedding": features, "out": logits, "loss": None},
+        lambda features, logits, _: (logits.argmax(1), logits.softmax(1), logits),
+        lambda features, logits, _: logits.softmax(1),
+        lambda features, logits, _: (features, logits.sigmoid()),
+    ],
+)
+def test_the_logits_are_found_among_the_outputs(arrange):
+    model = Giving(arrange)
+    torch.testing.assert_close(loaded(model).target.model(X), model.mlp(X))
+
+
+def test_two_heads_need_a_choice():
+    model = Giving(lambda _, logits, other: (logits, other))
+    with pytest.raises(InputError, match=r"several outputs \(0 \(10,\), 1 \(3,\)\).*--output"):
+        loaded(model)
 
 
 def test_a_model_by_factory_or_from_timm(tmp_path, cli):
@@ -262,52 +328,6 @@ def test_a_base_gives_no_head_and_must_be_the_models_own():
         loaded(tuned, base=base)
     with pytest.raises(InputError, match="--initial does not fit"):
         loaded(tuned, initial=base)
-
-
-@pytest.fixture
-def vit(tmp_path):
-    transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
-    config = transformers.ViTConfig(image_size=16, patch_size=8, num_hidden_layers=2, **sizes)
-    model = transformers.ViTForImageClassification(config).eval()
-    model.save_pretrained(tmp_path / "base", max_shard_size="10KB")
-    processor = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "size": {"shortest_edge": 16}}
-    (tmp_path / "base/preprocessor_config.json").write_text(json.dumps(processor))
-    return model, torch.rand(2, 3, 16, 16)
-
-
-def test_a_sharded_hugging_face_folder(tmp_path, vit):
-    model, x = vit
-    target = loaded(tmp_path / "base", None).target
-    torch.testing.assert_close(target.model(x), model((x - 0.5) / 0.25).logits)
-    shards = sorted(tmp_path.glob("base/*.safetensors"))
-    shards[1].unlink()
-    with pytest.raises(InputError, match=f"{shards[1].name} does not exist"):
-        loaded(tmp_path / "base", None)
-
-
-def test_a_folders_own_code_never_runs(tmp_path, vit):
-    (tmp_path / "base/own.py").write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
-    config = json.loads((tmp_path / "base/config.json").read_text())
-    config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
-    (tmp_path / "base/config.json").write_text(json.dumps(config))
-    with pytest.raises(InputError, match="own code is never run"):
-        loaded(tmp_path / "base", None)
-    assert not (tmp_path / "sprung").exists()
-
-
-def test_a_peft_adapter_is_merged_into_its_base(tmp_path, vit):
-    peft, (model, x) = pytest.importorskip("peft"), vit
-    plain = model((x - 0.5) / 0.25).logits
-    model.classifier = nn.Linear(16, 5)
-    options = {"modules_to_save": ["classifier"], "init_lora_weights": False}
-    adapted = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear", **options))
-    for name, parameter in adapted.named_parameters():
-        parameter.data *= 0.05 if "lora_B" in name else 1
-    adapted.save_pretrained(tmp_path / "adapter")
-    target = loaded(tmp_path / "adapter", None, base=str(tmp_path / "base")).target
-    torch.testing.assert_close(target.model(x), adapted((x - 0.5) / 0.25).logits)
-    assert target.model(x).shape != plain.shape and not target.base_model(x).any()
 
 
 class ChannelsLast(nn.Module):

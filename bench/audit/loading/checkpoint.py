@@ -1,15 +1,16 @@
 """Finding the state dict in a file, or in a folder of shards."""
 
+import argparse
+import contextlib
 import json
-import math
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import safetensors
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -20,7 +21,12 @@ from bench.limits import MAX_AUDIT_PARAMETERS, MAX_CHECKPOINT_BYTES
 
 State = dict[str, Tensor]
 USUAL_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights")
-USUAL_FILES = ("model.safetensors", "adapter_model.safetensors", "pytorch_model.bin")
+USUAL_FILES = (
+    "model.safetensors",
+    "adapter_model.safetensors",
+    "pytorch_model.bin",
+    "adapter_model.bin",
+)
 WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+|(?<=\.)_orig_mod\.")
 AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?|avg|shadow)(?![a-z])", re.IGNORECASE)
 SHARD = re.compile(r"-\d+-of-0*([2-9]|[1-9]\d+)\.")
@@ -30,12 +36,16 @@ PACKED = "_packed_params._packed_params"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`ordered` is false if the format does not keep the order of the tensors."""
+    """`ordered` is false if the format does not keep the order of the tensors.
+
+    `settings` is what timm's training script recorded, in the form of timm's config.json.
+    """
 
     state: State
     notes: list[str]
     ordered: bool
     files: list[Path]
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 def check_size(parameters: int) -> None:
@@ -53,8 +63,9 @@ def check_file(path: Path) -> None:
     if size > MAX_CHECKPOINT_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_CHECKPOINT_BYTES >> 30} GiB")
     try:
-        refuse_foreign(path)
-    except (OSError, zipfile.BadZipFile) as error:
+        with contextlib.suppress(zipfile.BadZipFile, UnicodeError):  # it only resembles a zip
+            refuse_foreign(path)
+    except OSError as error:
         raise InputError(f"{path} cannot be read ({describe(error)})") from None
 
 
@@ -66,6 +77,11 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not a JSON object ({describe(error)})") from None
 
 
+def in_natural_order(name: object) -> str:
+    """A key by which 9 sorts before 10."""
+    return re.sub(r"\d+", lambda match: match[0].zfill(12), str(name))
+
+
 def _load(path: Path) -> tuple[Any, list[str], bool]:
     """The content, the objects that were ignored in it, and whether it is in order."""
     check_file(path)
@@ -73,12 +89,10 @@ def _load(path: Path) -> tuple[Any, list[str], bool]:
         if file.read(9)[8:] != b"{":
             return *load_pickle(path), True
     try:
-        with safetensors.safe_open(path, "pt") as tensors:
-            names = sorted(tensors.keys(), key=lambda n: re.sub(r"\d+", lambda m: m[0].zfill(9), n))
-            sizes = (math.prod(tensors.get_slice(name).get_shape()) for name in names)
-            check_size(max(sizes, default=0))
-            return {name: tensors.get_tensor(name) for name in names}, [], False
-    except (safetensors.SafetensorError, OSError) as error:
+        tensors = safetensors.torch.load(path.read_bytes())
+        names = sorted(tensors, key=in_natural_order)
+        return {name: tensors[name] for name in names}, [], False
+    except (safetensors.SafetensorError, OSError, KeyError) as error:
         raise InputError(f"{path} is truncated or damaged ({describe(error)})") from None
 
 
@@ -149,12 +163,26 @@ def _shards(folder: Path) -> list[Path]:
     for index in sorted(folder.glob("*.index.json"), reverse=True):  # safetensors before bin
         names = set(dict(read_json(index).get("weight_map", {})).values())
         return [folder / Path(str(name)).name for name in sorted(names)]
-    for name in (*USUAL_FILES, "adapter_model.bin"):
+    for name in USUAL_FILES:
         if (folder / name).exists():
             return [folder / name]
     for other in (*folder.glob("*.h5"), *folder.glob("*.keras"), *folder.glob("saved_model.pb")):
         check_file(other)
     raise InputError(f"{folder} holds neither {USUAL_FILES[0]} nor an index of shards")
+
+
+def _timm_settings(content: Any) -> dict[str, Any]:
+    arguments = content.get("args") if isinstance(content, Mapping) else None
+    if not isinstance(arguments, argparse.Namespace) or "gp" not in (given := vars(arguments)):
+        return {}
+    side, channels = given.get("img_size"), given.get("in_chans") or 3
+    return given | {
+        "architecture": given.get("model"),
+        "global_pool": given["gp"],
+        "model_args": given.get("model_kwargs"),
+        "input_size": given.get("input_size") or side and (channels, side, side),
+        "interpolation": given.get("interpolation") or None,
+    }
 
 
 def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
@@ -173,7 +201,7 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     if any(map(WRAPPERS.search, state)):
         notes.append("The prefixes module. and _orig_mod. were removed from the keys.")
     plain = {WRAPPERS.sub("", name): tensor for name, tensor in state.items()}
-    return Checkpoint(plain, notes, all(ordered), files)
+    return Checkpoint(plain, notes, all(ordered), files, _timm_settings(content))
 
 
 def in_float32(checkpoint: Checkpoint) -> Checkpoint:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.audit.loading.checkpoint import State
-from bench.audit.loading.fitting import BESIDE
+from bench.audit.loading.layers import BESIDE
 from bench.audit.loading.network import Network
 from bench.errors import InputError
 
@@ -15,13 +15,13 @@ NEEDS_MODEL = "give --model file.py:factory, timm:NAME or torchvision:NAME"
 CLEARLY = 0.03  # how much better neighbouring weights must correlate to say "channels last"
 
 
-def _chain(shapes: dict[str, torch.Size], width: int) -> list[str] | None:
+def chain(shapes: dict[str, torch.Size], width: int) -> list[str] | None:
     """An order in which each layer reads what the last one wrote. Equal shapes keep theirs."""
     if not shapes:
         return []
     fitting = {shape: name for name, shape in reversed(shapes.items()) if shape[1] == width}
     for shape, name in reversed(fitting.items()):
-        rest = _chain({other: s for other, s in shapes.items() if other != name}, shape[0])
+        rest = chain({other: s for other, s in shapes.items() if other != name}, shape[0])
         if rest is not None:
             return [name, *rest]
     return None
@@ -76,9 +76,9 @@ def plain_mlp(state: State, ordered: bool, input_shape: tuple[int, ...]) -> Netw
             shape = tuple(state[name].shape)
             raise InputError(f"this is not a plain MLP: it has {name} {shape}; {NEEDS_MODEL}")
     size = math.prod(input_shape)
-    order = _chain(shapes, size)
+    order = chain(shapes, size)
     if not order or any(len(state.get(f"{n}bias", range(s[0]))) != s[0] for n, s in shapes.items()):
-        widths = [shape[1] for shape in shapes.values() if _chain(shapes, shape[1])]
+        widths = [shape[1] for shape in shapes.values() if chain(shapes, shape[1])]
         if order or not widths:
             raise InputError(f"this is not a plain MLP: its layers form no chain; {NEEDS_MODEL}")
         raise InputError(

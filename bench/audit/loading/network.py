@@ -1,18 +1,29 @@
-"""A loaded network, and what its own configuration says about its inputs and classes."""
+"""A loaded network, and what its own library knows about its inputs and outputs."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from torch import nn
+
+from bench.audit.loading.preprocessing import Preprocessor
+
+# One class for each image, several labels for each, or numbers to predict.
+Task = Literal["classification", "multi-label", "regression"]
 
 
 @dataclass(frozen=True)
 class Network:
-    """`config` may have `input_size`, `mean`, `std` and `label_names`, as timm's has."""
+    """`sides` is the height and width that it was built for. `absent` names weights set to 0."""
 
     module: nn.Module
     notes: list[str] = field(default_factory=list)
-    config: dict[str, Any] = field(default_factory=dict)
+    preprocessor: Preprocessor | None = None
+    channels: int = 3
+    sides: tuple[int, ...] | None = None
+    class_names: list[str] = field(default_factory=list)
+    task: Task | None = None
     files: list[Path] = field(default_factory=list)
     base: nn.Module | None = None  # an adapter's
+    core: nn.Module | None = None  # the library's model, if `module` is a wrapper around it
+    absent: list[str] = field(default_factory=list)

@@ -90,8 +90,10 @@ class Graph(nn.Module):
         inputs = [values[name] if name else None for name in step.inputs]
         if step.kind == "Layer":
             layer, x = self.layers[step.attributes["layer"]], values[step.inputs[0]]
-            if isinstance(layer, nn.Conv2d):
-                x = padded(x, padding(step.attributes, x, layer.kernel_size))
+            if isinstance(
+                conv := layer[0] if isinstance(layer, nn.Sequential) else layer, nn.Conv2d
+            ):
+                x = padded(x, padding(step.attributes, x, conv.kernel_size))
             result = layer(x)
         else:
             result = OPERATORS[step.kind](step.attributes, *inputs)
@@ -168,4 +170,4 @@ def onnx_network(path: Path, shape: tuple[int, ...] | None) -> Network:
     except Exception as error:  # a damaged graph can raise anything
         cause = error if isinstance(error, InputError) else describe(error)
         raise InputError(f"{path} cannot be read as an ONNX classifier: {cause}") from None
-    return Network(graph, notes, {"input_size": own} if own else {}, [path])
+    return Network(graph, notes, None, own[0] if own else 3, own and own[1:], files=[path])

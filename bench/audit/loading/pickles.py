@@ -1,6 +1,7 @@
 """Opening a file of `torch.save` with PyTorch's restricted unpickler."""
 
 import argparse
+import contextlib
 import pickle
 import re
 import warnings
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 
 from bench.errors import InputError, describe
+from bench.limits import MAX_CHECKPOINT_BYTES
 
 SAFE_LINE = 'torch.save(model.state_dict(), "weights.pt")'
 MOST_STAND_INS = 100
@@ -53,18 +55,26 @@ def _refusal(path: Path, error: Exception) -> InputError:
     )
 
 
+def _check_unpacked_size(path: Path) -> None:
+    """PyTorch's older format is no zip, and needs no unpacking."""
+    with contextlib.suppress(zipfile.BadZipFile, UnicodeError), zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_CHECKPOINT_BYTES:
+            raise InputError(f"{path} unpacks past the limit of {MAX_CHECKPOINT_BYTES >> 30} GiB")
+
+
 def load_pickle(path: Path) -> tuple[Any, list[str]]:
     """The content, and the classes and functions that it names and that got a stand-in."""
     ignored: list[str] = []
+    _check_unpacked_size(path)
     while True:
         allowed: list[Any] = [argparse.Namespace, *((_stand_in(n), n) for n in ignored)]
         try:
             with (
                 torch.serialization.safe_globals(allowed),
                 warnings.catch_warnings(action="ignore"),
+                path.open("rb") as file,
             ):
-                mapped = zipfile.is_zipfile(path)
-                return torch.load(path, "cpu", weights_only=True, mmap=mapped), ignored
+                return torch.load(file, "cpu", weights_only=True), ignored
         except Exception as error:  # a damaged pickle can raise anything
             named = re.search(r"GLOBAL (\S+) was not an allowed", str(error))
             name = named and (named[1] if "." in named[1] else f"builtins.{named[1]}")

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from bench.audit.loading.checkpoint import State
-from bench.audit.loading.fitting import aligned
+from bench.audit.loading.fitting import named_for
+from bench.audit.loading.layers import layers_of
 from bench.audit.loading.mlp import NamedChain
 from bench.audit.loading.network import Network
+from bench.audit.loading.pairing import paired
+from bench.audit.loading.unfolding import unfold
 from bench.errors import InputError
 
 RELATED, LEAST_SHARE = 0.5, 0.5  # a tuned matrix's cosine with its base; of the weights, so related
@@ -20,10 +23,18 @@ def _cosine(first: Tensor, second: Tensor) -> float:
     return float(torch.cosine_similarity(first.flatten(), second.flatten(), 0, eps=1e-30))
 
 
+def _tensors(source: Network | State) -> State:
+    return source.module.state_dict() if isinstance(source, Network) else source
+
+
 def _matching(model: nn.Module, source: Network | State) -> State:
-    state = source.module.state_dict() if isinstance(source, Network) else source
-    own = model.state_dict()
-    state = model.own_names(state) if isinstance(model, NamedChain) else aligned(state, own)
+    """The source's tensors under the model's names. A wrapper or an export changes those."""
+    state, own = _tensors(source), model.state_dict()
+    state = model.own_names(state) if isinstance(model, NamedChain) else named_for(model, state)
+    pairs = paired(layers_of(own), layers_of(state))
+    state = {
+        key: value for name, layer in pairs.items() for key, value in layer.under(name).items()
+    }
     return {
         key: value for key, value in state.items() if key in own and own[key].shape == value.shape
     }
@@ -41,6 +52,10 @@ def _holding(model: nn.Module, state: State) -> nn.Module:
 
 
 def base_for(model: nn.Module, source: Network | State) -> tuple[nn.Module, str]:
+    """A model whose batch norms were folded away gets them back, in place."""
+    modules = source.module.named_modules() if isinstance(source, Network) else ()
+    epsilons = {f"{name}.": m.eps for name, m in modules if isinstance(m, nn.BatchNorm2d)}
+    unfolded = unfold(model, _tensors(source), epsilons)
     state, own = _matching(model, source), model.state_dict()
     matrices = {key: p.numel() for key, p in model.named_parameters() if p.ndim > 1}
     new = [key for key in matrices if key not in state or _cosine(own[key], state[key]) < RELATED]
@@ -48,7 +63,7 @@ def base_for(model: nn.Module, source: Network | State) -> tuple[nn.Module, str]
         absent = sum(key not in state for key in new)
         raise InputError(
             f"--base does not match the checkpoint: of its {len(matrices)} weight matrices, "
-            f"{absent} have another name or shape in the base, and {len(new) - absent} have "
+            f"{absent} have no counterpart in the base, and {len(new) - absent} have "
             "unrelated values. Check the architecture and the pretrained tag"
         )
     layers = {key.rpartition(".")[0] for key in new} - {""}
@@ -56,6 +71,10 @@ def base_for(model: nn.Module, source: Network | State) -> tuple[nn.Module, str]
     note = (
         f"It was fine-tuned from the base; new layers: {', '.join(sorted(layers)[:6]) or 'none'}."
     )
+    if unfolded:
+        note += (
+            f" {unfolded} batch norm(s) were folded into it, and were parted again by the base's."
+        )
     return _holding(model, kept), note
 
 

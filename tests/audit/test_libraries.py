@@ -1,0 +1,277 @@
+"""A model is built, and its files are prepared, as its own library would do it."""
+
+import argparse
+import copy
+import json
+
+import pytest
+import safetensors.torch
+import skimage.data
+import timm
+import torch
+import torchvision
+from PIL import Image
+from torch import nn
+
+from bench import InputError
+from tests.audit.conftest import loaded
+
+transformers = pytest.importorskip("transformers")
+peft = pytest.importorskip("peft")
+PICTURE = Image.fromarray(skimage.data.chelsea()[::5, ::5])
+X = torch.rand(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+
+
+def on_the_picture(audited):
+    pixels = torch.tensor((audited.transform or audited.rescaled_transform)(PICTURE))
+    assert pixels.min() >= 0 and pixels.max() <= 1 and pixels.shape == audited.target.input_shape
+    return audited.target.model(pixels[None])
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, atol=1e-4, rtol=1e-4)
+
+
+def tuned(model):
+    """A copy whose every weight has moved a little, and whose statistics have moved a lot."""
+    model = copy.deepcopy(model).train()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.01 * parameter.abs().mean() * torch.randn_like(parameter)
+        model(3 * X)
+    return model.eval()
+
+
+def small_resnet(**options):
+    torch.manual_seed(0)
+    return tuned(timm.create_model("test_resnet", zero_init_last=False, **options))
+
+
+@pytest.fixture
+def vit(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.ViTConfig(image_size=16, patch_size=8, num_hidden_layers=2, **sizes)
+    model = transformers.ViTForImageClassification(config).eval()
+    model.save_pretrained(tmp_path / "base", max_shard_size="10KB")
+    processor = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "size": {"shortest_edge": 16}}
+    (tmp_path / "base/preprocessor_config.json").write_text(json.dumps(processor))
+    return model, torch.rand(2, 3, 16, 16)
+
+
+def test_a_sharded_hugging_face_folder(tmp_path, vit):
+    model, x = vit
+    target = loaded(tmp_path / "base", None).target
+    torch.testing.assert_close(target.model(x), model((x - 0.5) / 0.25).logits)
+    shards = sorted(tmp_path.glob("base/*.safetensors"))
+    shards[1].unlink()
+    with pytest.raises(InputError, match=f"{shards[1].name} does not exist"):
+        loaded(tmp_path / "base", None)
+
+
+def test_a_folders_own_code_never_runs(tmp_path, vit):
+    (tmp_path / "base/own.py").write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
+    config = json.loads((tmp_path / "base/config.json").read_text())
+    config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
+    (tmp_path / "base/config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="own code is never run"):
+        loaded(tmp_path / "base", None)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_peft_adapter_is_merged_into_its_base(tmp_path, vit):
+    peft, (model, x) = pytest.importorskip("peft"), vit
+    plain = model((x - 0.5) / 0.25).logits
+    model.classifier = nn.Linear(16, 5)
+    options = {"modules_to_save": ["classifier"], "init_lora_weights": False}
+    adapted = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear", **options))
+    for name, parameter in adapted.named_parameters():
+        parameter.data *= 0.05 if "lora_B" in name else 1
+    adapted.save_pretrained(tmp_path / "adapter")
+    target = loaded(tmp_path / "adapter", None, base=str(tmp_path / "base")).target
+    torch.testing.assert_close(target.model(x), adapted((x - 0.5) / 0.25).logits)
+    assert target.model(x).shape != plain.shape and not target.base_model(x).any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("ConvNext", {"size": {"shortest_edge": 16}, "crop_pct": 0.7}),
+        ("ViT", {"image_mean": 0.3, "image_std": 0.2}),
+        ("ViT", {"do_rescale": False, "do_normalize": False}),
+        ("ViT", {"rescale_factor": 1 / 127.5, "image_mean": [1, 1, 1], "image_std": [1, 2, 3]}),
+        ("MobileViT", {"size": {"shortest_edge": 20}, "crop_size": {"height": 16, "width": 16}}),
+    ],
+)
+def test_the_saved_processor_prepares_the_files(tmp_path, vit, kind, options):
+    options = {"size": {"height": 16, "width": 16}} | options
+    processor = getattr(transformers, f"{kind}ImageProcessor")(**options)
+    processor.save_pretrained(tmp_path / "base")
+    expected = vit[0](processor(PICTURE, return_tensors="pt").pixel_values.float()).logits
+    audited = loaded(tmp_path / "base", None)
+    assert_same(on_the_picture(audited), expected)
+    red, _, blue = audited.transform(PICTURE).mean((1, 2))
+    assert red > blue + 0.1  # the cat keeps its colours, whichever order the network reads
+
+
+def test_a_trainers_checkpoint_finds_the_processor_above_it(tmp_path, vit):
+    model, x = vit
+    (run := tmp_path / "run").mkdir()
+    model.save_pretrained(run / "checkpoint-50")
+    (tmp_path / "base/preprocessor_config.json").rename(run / "preprocessor_config.json")
+    assert_same(loaded(run, None).target.model(x), model((x - 0.5) / 0.25).logits)
+
+
+@pytest.mark.parametrize("deep", [False, True])
+def test_a_head_that_the_configuration_does_not_know(tmp_path, vit, deep):
+    model, x = vit
+    head = [nn.Linear(16, 9), nn.ReLU(), nn.Dropout(), nn.Linear(9, 5)]
+    model.classifier = nn.Sequential(*head).eval() if deep else nn.Linear(16, 5)
+    torch.save({f"net.{k}": v for k, v in model.state_dict().items()}, tmp_path / "w")
+    target = loaded(tmp_path / "w", None, base=str(tmp_path / "base")).target
+    assert_same(target.model(x), model((x - 0.5) / 0.25).logits)
+    assert not target.base_model(x).any()
+
+
+def lora(model, **options):
+    config = peft.LoraConfig(r=2, init_lora_weights=False, **options)
+    return peft.get_peft_model(copy.deepcopy(model), config).eval()
+
+
+def test_an_adapter_brings_its_own_processor_and_must_bring_a_head(tmp_path, vit):
+    model, _ = vit
+    adapted = lora(model, target_modules=r".*(query|q_proj)")
+    adapted.save_pretrained(tmp_path / "adapter")
+    own = transformers.ViTImageProcessor(size={"height": 16, "width": 16}, image_std=[1, 2, 3])
+    own.save_pretrained(tmp_path / "adapter")
+    audited = loaded(tmp_path / "adapter", None, base=str(tmp_path / "base"))
+    assert_same(on_the_picture(audited), adapted(**own(PICTURE, return_tensors="pt")).logits)
+    model.vit.save_pretrained(tmp_path / "headless")
+    with pytest.raises(InputError, match="head is missing.*modules_to_save"):
+        loaded(tmp_path / "adapter", None, base=str(tmp_path / "headless"))
+
+
+def test_a_live_adapter_knows_its_base(vit):
+    model, x = vit
+    target = loaded(lora(model, target_modules=r".*(query|q_proj)"), None).target
+    assert_same(target.base_model(x), model(x).logits)
+    assert not torch.allclose(target.model(x), model(x).logits)
+
+
+def as_transformers_4_named(key):
+    key = key.replace("vit.layers.", "vit.encoder.layer.").replace("q_proj", "attention.query")
+    key = key.replace("k_proj", "attention.key").replace("v_proj", "attention.value")
+    key = key.replace("o_proj", "output.dense").replace("mlp.fc1", "intermediate.dense")
+    return key.replace("mlp.fc2", "output.dense")
+
+
+def test_keys_that_transformers_has_renamed(tmp_path, vit):
+    model, x = vit
+    adapted = lora(model, target_modules=r".*(query|q_proj|intermediate.dense|fc1)")
+    adapted.save_pretrained(folder := tmp_path / "adapter")
+    state = safetensors.torch.load((folder / "adapter_model.safetensors").read_bytes())
+    state = {as_transformers_4_named(key): tensor for key, tensor in state.items()}
+    safetensors.torch.save_file(state, folder / "adapter_model.safetensors")
+    settings = json.loads((folder / "adapter_config.json").read_text())
+    settings["target_modules"] = ["query", "intermediate.dense"]
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    target = loaded(folder, None, base=str(tmp_path / "base")).target
+    assert_same(target.model(x), adapted((x - 0.5) / 0.25).logits)
+
+    state = {f"0.{as_transformers_4_named(k)}": v for k, v in model.state_dict().items()}
+    torch.save(state, tmp_path / "w")
+    build = f"transformers.AutoModelForImageClassification.from_pretrained('{tmp_path}/base')"
+    source = f"import torch, transformers\ndef make(): return torch.nn.Sequential({build})"
+    (tmp_path / "net.py").write_text(source)
+    target = loaded(tmp_path / "w", None, model=f"{tmp_path}/net.py:make").target
+    assert_same(target.model(x), model((x - 0.5) / 0.25).logits)
+
+
+def test_timms_own_transform_and_builder_options(tmp_path):
+    options = {"img_size": 32, "global_pool": "avg", "num_classes": 3}
+    model = timm.create_model("test_vit", **options).eval()
+    data = {"input_size": (3, 32, 32), "crop_pct": 0.6, "crop_mode": "squash", "mean": (0.1,) * 3}
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(data, model=model))
+    (tmp_path / "hub").mkdir()
+    safetensors.torch.save_file(model.state_dict(), tmp_path / "hub/model.safetensors")
+    config = {"architecture": "test_vit", "global_pool": "avg", "pretrained_cfg": data}
+    (tmp_path / "hub/config.json").write_text(json.dumps(config))
+    arguments = argparse.Namespace(model="test_vit", gp="avg", **data)
+    torch.save({"state_dict": model.state_dict(), "args": arguments}, tmp_path / "last.pth.tar")
+    for source in ("hub", "last.pth.tar"):
+        audited = loaded(tmp_path / source, None)
+        assert_same(on_the_picture(audited), model(transform(PICTURE)[None]))
+    torch.save(model.state_dict(), tmp_path / "w")
+    bare = loaded(tmp_path / "w", None, model="timm:test_vit", mean=0, std=1)
+    assert_same(bare.target.model(X), model(X))
+
+
+def test_options_in_the_name_of_an_architecture(tmp_path):
+    model = small_resnet(output_stride=16)
+    torch.save(model.state_dict(), tmp_path / "w")
+    spec = "timm:test_resnet(output_stride=16)"
+    audited = loaded(tmp_path / "w", "3x32x32", model=spec, mean=0, std=1)
+    assert_same(audited.target.model(X), model(X))
+    assert audited.transform is None and audited.rescaled_transform(PICTURE).shape == (3, 32, 32)
+    with pytest.raises(InputError, match="option=value"):
+        loaded(tmp_path / "w", "3x32x32", model="timm:test_resnet(a=print(1))")
+
+
+def test_torchvisions_own_transform_and_builder_options(tmp_path):
+    options = {"transform_input": True, "aux_logits": False, "init_weights": False}
+    model = torchvision.models.googlenet(num_classes=3, **options).eval()
+    torch.save(model.state_dict(), tmp_path / "w")
+    usual = torchvision.models.GoogLeNet_Weights.DEFAULT.transforms(crop_size=28, resize_size=32)
+    audited = loaded(tmp_path / "w", "3x28x28", model="torchvision:googlenet")
+    assert audited.target.model.network.transform_input
+    assert_same(on_the_picture(audited), model(usual(PICTURE)[None]))
+
+
+class Wrapper(nn.Module):
+    def __init__(self, backbone):
+        super().__init__()
+        self.backbone, self.head = backbone, nn.Linear(backbone.num_features, 4)
+        backbone.reset_classifier(0)
+
+    def forward(self, x):
+        return self.head(self.backbone(x))
+
+
+def with_a_deep_head(model):
+    width = model.num_features
+    model.fc = nn.Sequential(nn.Dropout(), nn.Linear(width, 7), nn.ReLU(), nn.Linear(7, 4))
+    return model
+
+
+def as_a_trunk(model):
+    *layers, head = model.children()
+    return nn.Sequential(nn.Sequential(*layers), nn.Linear(head.in_features, 4))
+
+
+@pytest.mark.parametrize("change", [Wrapper, with_a_deep_head, as_a_trunk])
+def test_a_base_under_other_names_or_another_head(tmp_path, change):
+    base = small_resnet()
+    model = tuned(change(copy.deepcopy(base)))
+    safetensors.torch.save_file(model.state_dict(), tmp_path / "w")
+    for source, spec in ((tmp_path / "w", "timm:test_resnet"), (model, None)):
+        target = loaded(source, "3x32x32", model=spec, base=base, mean=0, std=1).target
+        assert_same(target.model(X), model(X))
+        found, given = (list(each.parameters()) for each in (target.base_model, base))
+        assert all(map(torch.equal, found, given[:-2])) and not found[-1].any()
+
+
+class Scaling(nn.Module):
+    def __init__(self, model, white):
+        super().__init__()
+        self.model, self.white = model, white
+
+    def forward(self, x):
+        return self.model((x / self.white - 0.4) / 0.3)
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_a_model_that_scales_its_own_input_is_not_normalised_twice(white):
+    base = small_resnet()
+    for given in (base, None):
+        target = loaded(Scaling(base, white), "3x32x32", base=given).target
+        assert_same(target.model(X), base((X - 0.4) / 0.3))
