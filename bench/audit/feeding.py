@@ -62,6 +62,8 @@ def _shape(
 
 def _scales_inside(network: Network, source: Network, shape: tuple[int, ...]) -> float | None:
     """The network's own gain, if it scales its input otherwise than the library's model does."""
+    if network.takes_bytes:
+        return 1 / 255
     gain, shift = inner_scaling(network.module, shape)
     usual = 1.0, 0.0
     if source.preprocessor:

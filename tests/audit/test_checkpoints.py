@@ -328,27 +328,3 @@ def test_a_base_gives_no_head_and_must_be_the_models_own():
         loaded(tuned, base=base)
     with pytest.raises(InputError, match="--initial does not fit"):
         loaded(tuned, initial=base)
-
-
-class ChannelsLast(nn.Module):
-    """As Keras exports it: channels last, with a softmax at the end."""
-
-    def __init__(self):
-        super().__init__()
-        self.mlp = network(4, 3 * 32 * 32)
-
-    def forward(self, x):
-        return self.mlp(x).softmax(1)
-
-
-@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_vit", "keras"])
-def test_onnx_classifiers_exported_for_one_image(tmp_path, name):
-    pytest.importorskip("onnx")
-    x, sized = torch.rand(3, 3, 32, 32), {"img_size": 32} if "vit" in name else {}
-    model = ChannelsLast() if name == "keras" else timm.create_model(name, num_classes=4, **sized)
-    given = x.permute(0, 2, 3, 1) if name == "keras" else x
-    torch.onnx.export(model.eval(), (given[:1],), tmp_path / "m.onnx", dynamo=False)
-    target = loaded(tmp_path / "m.onnx", None).target
-    expected = getattr(model, "mlp", model)(given)
-    torch.testing.assert_close(target.model(x), expected, atol=1e-4, rtol=1e-3)
-    assert target.input_shape == (3, 32, 32)

@@ -26,4 +26,5 @@ class Network:
     files: list[Path] = field(default_factory=list)
     base: nn.Module | None = None  # an adapter's
     core: nn.Module | None = None  # the library's model, if `module` is a wrapper around it
+    takes_bytes: bool = False
     absent: list[str] = field(default_factory=list)

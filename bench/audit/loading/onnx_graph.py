@@ -1,21 +1,30 @@
-"""An ONNX classifier as a module, with real dense and convolutional layers for attacks to find."""
+"""An ONNX graph as a module, with real dense and convolutional layers for attacks to find.
+
+An export is often fixed to one image, and may drop or move that axis. So the graph is always run
+as for one image, and `torch.vmap` repeats each operator over the batch.
+"""
 
 import math
 from dataclasses import dataclass
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from bench.audit.loading.checkpoint import check_file, check_size
 from bench.audit.loading.mlp import columns_first, reads_channels_last
-from bench.audit.loading.network import Network
-from bench.audit.loading.onnx_operators import OPERATORS, Attributes, padded, padding
-from bench.errors import InputError, describe
+from bench.audit.loading.onnx_operators import (
+    LOCAL,
+    OPERATORS,
+    Attributes,
+    padded,
+    padding,
+    quantised_range,
+)
+from bench.errors import InputError
 
-SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
+KEEP_THE_SIGN = {"DequantizeLinear", "Identity", "Flatten", "Reshape", "Transpose", "MaxPool"}
+KEEP_THE_SIGN |= {"AveragePool", "GlobalAveragePool"}
+RELU6 = 6.0
 
 
 @dataclass
@@ -26,90 +35,179 @@ class Step:
     attributes: Attributes
 
 
-def _layer(step: Step, constants: dict[str, Tensor]) -> nn.Linear | nn.Conv2d | None:
-    weight, bias = (constants.get(name) for name in (*step.inputs, "", "")[1:3])
-    a, layer = step.attributes, None
+@dataclass(frozen=True)
+class Batch:
+    """A value for each image. If `merged`, the batch stands in the place of its first axis of 1."""
+
+    tensor: Tensor
+    merged: bool
+
+    @classmethod
+    def of(cls, stacked: Tensor) -> "Batch":
+        merged = stacked.ndim > 2 and stacked.shape[1] == 1
+        return cls(stacked.squeeze(1) if merged else stacked, merged)
+
+    @property
+    def stacked(self) -> Tensor:
+        return self.tensor.unsqueeze(1) if self.merged else self.tensor
+
+
+def _with(layer: Any, weight: Tensor, bias: Tensor | None) -> Any:
+    layer.weight = nn.Parameter(weight.clone(memory_format=torch.contiguous_format))
+    layer.bias = None if bias is None else nn.Parameter(bias.flatten().expand(len(weight)).clone())
+    return layer
+
+
+def _layer(step: Step, constants: dict[str, Tensor]) -> nn.Module | None:
+    if not step.inputs[1:] or not all(name in constants for name in step.inputs[1:] if name):
+        return None
+    weight, bias, *statistics = (constants.get(name) for name in (*step.inputs[1:], ""))
+    a, eps = step.attributes, step.attributes.get("epsilon", 1e-5)
     if weight is None:
         return None
     if step.kind in ("Gemm", "MatMul") and weight.ndim == 2 and not a.get("transA"):
         weight = a.get("alpha", 1.0) * (weight if a.get("transB") else weight.T)
-        layer = nn.Linear(weight.shape[1], len(weight), False, "meta")
-    elif step.kind == "Conv" and weight.ndim == 4:
+        bias = None if bias is None else a.get("beta", 1.0) * bias
+        return _with(nn.Linear(weight.shape[1], len(weight), device="meta"), weight, bias)
+    if step.kind == "Conv" and weight.ndim == 4:
         pads, groups = a.get("pads", [0] * 4), a.get("group", 1)
         even = a.pop("pads", pads)[:2] if pads[:2] == pads[2:] else 0
         kernel, stride, dilation = weight.shape[2:], a.get("strides", 1), a.get("dilations", 1)
+        a["kernel_shape"] = kernel
         sizes: Any = weight.shape[1] * groups, len(weight), kernel, stride, even, dilation, groups
-        return _with(nn.Conv2d(*sizes), weight, bias)
-    return layer and _with(layer, weight, None if bias is None else a.get("beta", 1.0) * bias)
+        return _with(nn.Conv2d(*sizes, device="meta"), weight, bias)  # type: ignore[misc]
+    if step.kind == "LayerNormalization":
+        return _with(nn.LayerNorm(weight.shape, eps), weight, bias)
+    if step.kind == "BatchNormalization":
+        norm = _with(nn.BatchNorm2d(len(weight), eps), weight, bias)
+        norm.running_mean, norm.running_var = (each.clone() for each in statistics[:2])  # type: ignore
+        return norm
+    return None
 
 
-def _with(layer: Any, weight: Tensor, bias: Tensor | None) -> Any:
-    layer.weight = nn.Parameter(weight.contiguous())
-    layer.bias = None if bias is None else nn.Parameter(bias.flatten())
-    return layer
+def _through(layer: nn.Module, step: Step, value: Batch) -> Batch:
+    if step.kind not in ("Conv", "BatchNormalization"):
+        return Batch(layer(value.tensor), value.merged)
+    x = value.tensor if value.merged else value.tensor.flatten(0, 1)
+    if step.kind == "Conv":
+        x = layer(padded(x, padding(step.attributes, x, step.attributes["kernel_shape"])))
+    else:
+        x = layer(x) if x.ndim == 4 else layer(x.reshape(*x.shape[:2], -1, 1)).view_as(x)
+    return Batch(x if value.merged else x.unflatten(0, value.tensor.shape[:2]), value.merged)
+
+
+def _operate(step: Step, inputs: list[Any]) -> list[Any]:
+    operator, batches = OPERATORS[step.kind], [each for each in inputs if isinstance(each, Batch)]
+    if step.kind == "Shape" and batches:
+        return [operator(step.attributes, batches[0].stacked[0])]
+    tensors = [each.tensor if isinstance(each, Batch) else each for each in inputs]
+    rank = max((each.ndim for each in tensors if each is not None), default=0)
+    if not batches:
+        result = operator(step.attributes, *tensors)
+        return list(result) if isinstance(result, tuple) else [result]
+    fixed = [each for each in inputs if isinstance(each, Tensor) and each.ndim == rank]
+    merged = all(each.merged and each.tensor.ndim == rank for each in batches)
+    if step.kind in LOCAL and merged and all(len(each) == 1 for each in fixed):
+        return [Batch(operator(step.attributes, *tensors), True)]
+
+    def for_one(*own: Tensor) -> Any:
+        rest = iter(own)
+        return operator(
+            step.attributes, *(next(rest) if isinstance(e, Batch) else e for e in inputs)
+        )
+
+    result = torch.vmap(for_one)(*(each.stacked for each in batches))
+    return list(map(Batch.of, result if isinstance(result, tuple) else [result]))
 
 
 class Graph(nn.Module):
-    """`sides` is the shape of one input as the graph declares it, with 0 for an open size."""
+    """`sides` is the shape of one input as the graph declares it, with 0 for an open size.
+
+    `ends` gives the value that stands for each output.
+    """
 
     def __init__(
-        self, steps: list[Step], constants: dict[str, Tensor], ends: list[str], sides: list[int]
+        self,
+        steps: list[Step],
+        constants: dict[str, Tensor],
+        start: str,
+        ends: dict[str, str],
+        sides: list[int],
     ) -> None:
         super().__init__()
-        self.ends, self.sides, self.layers = ends, sides, nn.ModuleList()
+        self.start, self.ends, self.sides, self.layers = start, ends, sides, nn.ModuleList()
         self.channels_last = len(sides) == 3 and sides[2] in (1, 3) and sides[0] not in (1, 3)
         self.steps: list[Step] = []
-        read = [name for step in steps for name in step.inputs]
+        read = [*ends.values(), *(name for step in steps for name in step.inputs)]
         for step in steps:
-            last = self.steps[-1] if self.steps else step
-            bias = constants.get(step.inputs[-1]) if step.kind == "Add" else None
             if step.kind in OPERATORS and all(not n or n in constants for n in step.inputs):
                 self._perform(step, constants)
             elif layer := _layer(step, constants):
+                step.inputs, step.attributes["layer"] = step.inputs[:1], len(self.layers)
                 self.layers.append(layer)
-                step.attributes["layer"] = len(self.layers) - 1
-                self.steps.append(Step("Layer", step.inputs[:1], step.outputs, step.attributes))
+                self.steps.append(step)
             elif step.kind not in OPERATORS:
                 raise InputError(
-                    f"its ONNX operator {step.kind} is not supported; audit the PyTorch weights"
+                    f"its operator {step.kind} is not supported here; audit the PyTorch weights"
                 )
-            elif bias is not None and last.kind == "Layer" and self._joins(last, step, bias, read):
-                self.layers[-1].bias, last.outputs = nn.Parameter(bias), step.outputs
-            else:
+            elif not self._joined_as_bias(step, constants, read):
                 self.steps.append(step)
         used = {name for step in self.steps for name in step.inputs}
         self.constants = {name: value for name, value in constants.items() if name in used}
+        self.eval()
 
-    def _joins(self, last: Step, step: Step, bias: Tensor, read: list[str]) -> bool:
-        """Whether this addition is the last layer's bias."""
-        layer = self.layers[-1]
-        alone = last.outputs == step.inputs[:1] and read.count(step.inputs[0]) == 1
-        return alone and layer.bias is None and bias.shape == (getattr(layer, "out_features", 0),)
+    def _joined_as_bias(self, step: Step, constants: dict[str, Tensor], read: list[str]) -> bool:
+        if step.kind != "Add":
+            return False
+        value, added = sorted(step.inputs, key=constants.__contains__)
+        source = next((each for each in reversed(self.steps) if value in each.outputs), None)
+        if not (source and "layer" in source.attributes and added in constants):
+            return False
+        layer, bias = self.layers[source.attributes["layer"]], constants[added]
+        if not isinstance(layer, nn.Linear) or layer.bias is not None or read.count(value) > 1:
+            return False
+        if fits := bias.shape == (layer.out_features,):
+            layer.bias, source.outputs = nn.Parameter(bias.clone()), step.outputs
+        return fits
 
-    def _perform(self, step: Step, values: dict[str, Tensor]) -> None:
-        inputs = [values[name] if name else None for name in step.inputs]
-        if step.kind == "Layer":
-            layer, x = self.layers[step.attributes["layer"]], values[step.inputs[0]]
-            if isinstance(
-                conv := layer[0] if isinstance(layer, nn.Sequential) else layer, nn.Conv2d
-            ):
-                x = padded(x, padding(step.attributes, x, conv.kernel_size))
-            result = layer(x)
+    def _perform(self, step: Step, values: dict[str, Any]) -> None:
+        inputs: list[Any] = [values[name] if name else None for name in step.inputs]
+        if "layer" in step.attributes:
+            results = [_through(self.layers[step.attributes["layer"]], step, inputs[0])]
         else:
-            result = OPERATORS[step.kind](step.attributes, *inputs)
-        values.update(
-            zip(step.outputs, result if isinstance(result, tuple) else [result], strict=False)
-        )
+            results = _operate(step, inputs)
+        values.update(zip(step.outputs, results, strict=False))
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.permute(0, 2, 3, 1) if self.channels_last else x
-        values = {
+    def as_declared(self, x: Tensor) -> dict[str, Tensor]:
+        """The outputs, each (N, values), for inputs in the graph's own layout."""
+        values: dict[str, Any] = {
             k: v.to(x.device) if v.is_floating_point() else v for k, v in self.constants.items()
         }
-        values[self.ends[0]] = x.reshape(len(x), *self.sides) if all(self.sides) else x
+        values[self.start] = Batch(x, True)
         for step in self.steps:
             self._perform(step, values)
-        return values[self.ends[1]]
+        return {name: values[end].tensor.reshape(len(x), -1) for name, end in self.ends.items()}
+
+    def forward(self, x: Tensor) -> Any:
+        x = x.permute(0, 2, 3, 1) if self.channels_last else x
+        outputs = self.as_declared(x.reshape(len(x), *self.sides) if all(self.sides) else x)
+        return outputs if len(outputs) > 1 else outputs.popitem()[1]
+
+    def stop_rounding(self) -> bool:
+        """Back to the network that was trained. A quantiser's range may stand for its ReLU."""
+        positive, found = {self.start}, False
+        for step in self.steps:
+            if step.kind == "QuantizeLinear":
+                scale, zero = (self.constants.get(name) for name in (*step.inputs, "")[1:3])
+                low, high = quantised_range(scale, zero)  # type: ignore[arg-type]
+                step.kind, step.inputs, found = "Identity", step.inputs[:1], True
+                if not low.any() and ((high - RELU6).abs() < scale).all():
+                    step.kind, step.attributes = "Clip", {"min": 0.0, "max": RELU6}
+                elif not low.any() and step.inputs[0] not in positive:
+                    step.kind = "Relu"
+            if step.kind == "Relu" or step.kind in KEEP_THE_SIGN and step.inputs[0] in positive:
+                positive.update(step.outputs)
+        return found
 
     @torch.no_grad()
     def read_channels_first(self, shape: tuple[int, ...]) -> bool:
@@ -120,54 +218,14 @@ class Graph(nn.Module):
         declared, original = self.channels_last, first.weight.data
         if not (declared or len(self.sides) == 1 and reads_channels_last(original, shape)):
             return False
-        self.channels_last, x = True, torch.rand(2, *shape)
-        expected = self(x)
+
+        def outputs() -> Tensor:
+            found = self(torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)))
+            return torch.cat([*found.values()], 1) if isinstance(found, dict) else found
+
+        self.channels_last = True
+        expected = outputs()
         self.channels_last, first.weight.data = False, columns_first(original, shape)
-        if not torch.allclose(self(x), expected, 1e-3, 1e-4):
+        if not torch.allclose(outputs(), expected, 1e-3, 1e-4):
             self.channels_last, first.weight.data = True, original
         return True
-
-
-def _graph(path: Path) -> tuple[Graph, list[str]]:
-    import onnx
-    from onnx import helper, numpy_helper
-
-    def value(item: Any) -> Any:
-        if not isinstance(item, onnx.TensorProto):
-            return item
-        tensor = torch.tensor(numpy_helper.to_array(item))
-        return tensor.float() if tensor.is_floating_point() else tensor
-
-    graph = onnx.load(path, "protobuf").graph
-    check_size(sum(math.prod(each.dims) for each in graph.initializer))
-    constants = {each.name: value(each) for each in graph.initializer}
-    inputs = [each for each in graph.input if each.name not in constants]
-    if len(inputs) != 1:
-        raise InputError(f"it has {len(inputs)} inputs, and an image classifier has one")
-    batch, *sides = (max(0, side.dim_value) for side in inputs[0].type.tensor_type.shape.dim)
-    steps = []
-    for node in graph.node:
-        attributes = {each.name: value(helper.get_attribute_value(each)) for each in node.attribute}
-        attributes |= {"batch": batch, "outputs": len(node.output)}
-        steps.append(Step(node.op_type, list(node.input), list(node.output), attributes))
-    end, notes = graph.output[0].name, ["The model is an ONNX graph."]
-    while steps[-1].kind in (*SQUASHING, "Identity") and steps[-1].outputs == [end]:
-        notes += [f"Its last {steps[-1].kind} was removed."] * (steps[-1].kind in SQUASHING)
-        end = steps.pop().inputs[0]
-    return Graph(steps, constants, [inputs[0].name, end], sides), notes
-
-
-def onnx_network(path: Path, shape: tuple[int, ...] | None) -> Network:
-    check_file(path)
-    if not find_spec("onnx"):
-        raise InputError(f'{path} needs onnx: install the extra, as in pip install ".[onnx]"')
-    try:
-        graph, notes = _graph(path)
-        sides = [*graph.sides[2:], *graph.sides[:2]] if graph.channels_last else graph.sides
-        own = (1, *sides)[-3:] if all(sides) and len(sides) in (2, 3) else None
-        if (shape := shape or own) and graph.read_channels_first(shape):
-            notes.append("It flattens images channels last.")
-    except Exception as error:  # a damaged graph can raise anything
-        cause = error if isinstance(error, InputError) else describe(error)
-        raise InputError(f"{path} cannot be read as an ONNX classifier: {cause}") from None
-    return Network(graph, notes, None, own[0] if own else 3, own and own[1:], files=[path])

@@ -21,7 +21,7 @@ from bench.audit.loading.fitting import filled
 from bench.audit.loading.folders import described, located
 from bench.audit.loading.mlp import plain_mlp
 from bench.audit.loading.network import Network
-from bench.audit.loading.onnx_graph import onnx_network
+from bench.audit.loading.onnx_file import onnx_network
 from bench.audit.loading.zoo import ZOOS, architecture, from_timm
 from bench.errors import InputError
 
