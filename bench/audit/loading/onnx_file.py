@@ -54,7 +54,8 @@ def _ends(graph: Any) -> tuple[dict[str, str], list[str]]:
     """For each output in floats, the value before any softmax or sigmoid; and which those were."""
     from onnx import helper
 
-    makers, ends, removed = {n: node for node in graph.node for n in node.output}, {}, []
+    makers, removed = {n: node for node in graph.node for n in node.output}, []
+    ends: dict[str, str] = {}
     for output in graph.output:
         kind = output.type.tensor_type.elem_type
         floats = kind and helper.tensor_dtype_to_np_dtype(kind).kind == "f"
@@ -107,7 +108,7 @@ def _check(model: Any, graph: Graph, kind: np.dtype, shape: list[int]) -> None:
     )
     random = np.random.default_rng(0)
     ranges = [(0, 255), (0, 64), (128, 255)] if kind.kind != "f" else [(0, 1), (-2, 2), (0, 0.2)]
-    inputs = [random.uniform(*each, shape).astype(kind) for each in ranges]
+    inputs = [random.uniform(low, high, shape).astype(kind) for low, high in ranges]
     runs = [session.run(ends, {graph.start: x}) for x in inputs]
     found = graph.as_declared(torch.tensor(np.stack([x[0] for x in inputs])).float())
     for ours, theirs in zip(found.values(), zip(*runs, strict=True), strict=True):

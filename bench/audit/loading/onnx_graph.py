@@ -198,8 +198,8 @@ class Graph(nn.Module):
         positive, found = {self.start}, False
         for step in self.steps:
             if step.kind == "QuantizeLinear":
-                scale, zero = (self.constants.get(name) for name in (*step.inputs, "")[1:3])
-                low, high = quantised_range(scale, zero)  # type: ignore[arg-type]
+                scale, *zero = (self.constants[name] for name in step.inputs[1:] if name)
+                low, high = quantised_range(scale, *zero)
                 step.kind, step.inputs, found = "Identity", step.inputs[:1], True
                 if not low.any() and ((high - RELU6).abs() < scale).all():
                     step.kind, step.attributes = "Clip", {"min": 0.0, "max": RELU6}

@@ -160,7 +160,7 @@ def _dequantise(a: Attributes, x: Tensor, scale: Tensor, zero: Tensor | None = N
     return (x.float() - _along_axis(a, x, zero)) * _along_axis(a, x, scale)
 
 
-def quantised_range(scale: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor]:
+def quantised_range(scale: Tensor, zero: Tensor | None = None) -> tuple[Tensor, Tensor]:
     kind, shift = (torch.uint8, 0) if zero is None else (zero.dtype, zero.float())
     return (torch.iinfo(kind).min - shift) * scale, (torch.iinfo(kind).max - shift) * scale
 
