@@ -54,7 +54,7 @@ def vit(tmp_path):
     config = transformers.ViTConfig(image_size=16, patch_size=8, num_hidden_layers=2, **sizes)
     model = transformers.ViTForImageClassification(config).eval()
     model.save_pretrained(tmp_path / "base", max_shard_size="10KB")
-    processor = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "size": {"shortest_edge": 16}}
+    processor = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3, "size": 16}
     (tmp_path / "base/preprocessor_config.json").write_text(json.dumps(processor))
     return model, torch.rand(2, 3, 16, 16)
 
