@@ -57,7 +57,7 @@ class PriorOnly(_Instant):
         if target.public_images is None or len(target.input_shape) != 3:
             raise NotApplicable("there are no public images")
         images = target.public_images.flatten(1)
-        centres = images[torch.randperm(len(images))[: target.max_candidates]]
+        centres = images[torch.randperm(len(images), device=target.device)[: target.max_candidates]]
         for _ in target.steps(KMEANS_ROUNDS):
             nearest = torch.cdist(images, centres).argmin(1)
             sizes = nearest.bincount(minlength=len(centres))[:, None]

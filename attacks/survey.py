@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import nn
 
 from attacks.equation.margins import predicted
@@ -17,6 +18,7 @@ from attacks.start.decay import decayed, with_decay
 from attacks.start.rewinding import rewind, rewind_head
 
 NEGLIGIBLE_START = 2e-4  # its noise floor, against the top singular value: not worth rewinding
+MOST_CANDIDATES = 2000  # whatever the budget: a multiple of n would be a hint
 SURVEYING = 0.2  # of the progress bar
 CLEAR_GAP = 1.6  # with no such gap after the last feature map, the maps are mixtures
 
@@ -57,6 +59,7 @@ def _start(case: Case) -> tuple[nn.Module | None, list[str]]:
 
 
 def survey(attack: Effort, target: Target) -> Survey:
+    target = replace(target, max_candidates=MOST_CANDIDATES)
     start, notes = _start(Case.of(attack, target))
     case = Case.of(attack, replace(target, initial_model=start))
     try:
@@ -78,8 +81,10 @@ def _alone(result: Reconstruction) -> Reconstruction:
 
 
 def carry_out(attack: Effort, target: Target, found: Survey) -> Reconstruction:
-    """A result is ready at every stage."""
-    case = Case.of(attack, replace(target, initial_model=found.start))
+    """A result is ready at every stage. The budget only cuts its list."""
+    case = Case.of(
+        attack, replace(target, initial_model=found.start, max_candidates=MOST_CANDIDATES)
+    )
     route = route_for(case, "auto")
     runs, joined = route.runs(route.solve, case), case.nothing()
     results: list[Reconstruction] = []
@@ -88,7 +93,10 @@ def carry_out(attack: Effort, target: Target, found: Survey) -> Reconstruction:
     def told(result: Reconstruction) -> Reconstruction:
         own = (results[0] if results else result).diagnostics
         facts: dict[str, Any] = {"path": route.name, "runs": len(results), "notes": notes, **own}
-        return replace(result, diagnostics=facts, initial_model=found.start)
+        rows = {
+            k: v[: target.max_candidates] for k, v in vars(result).items() if torch.is_tensor(v)
+        }
+        return replace(result, **rows, diagnostics=facts, initial_model=found.start)
 
     def keep(partial: Reconstruction) -> None:
         if not results:
@@ -102,7 +110,7 @@ def carry_out(attack: Effort, target: Target, found: Survey) -> Reconstruction:
         if len(runs) == 1 or results[0].embeddings is not None:
             return told(_alone(results[0]))
         if pictures := [each.candidates.detach() for each in results if len(each.candidates)]:
-            images, confidence = (each[: target.max_candidates] for each in join(pictures))
+            images, confidence = join(pictures)
             joined = Reconstruction(images, predicted(target.model(images)), confidence=confidence)
         target.keep(told(joined))
     return told(joined)

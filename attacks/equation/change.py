@@ -9,7 +9,8 @@ from attacks.numerics.rowspace import RowSpace
 
 # Adam moves every matrix about as far; SGD moves the last ten times as far as a wide one.
 EVEN = 4.0
-BUDGET_SHARE = 0.55  # of the budget, at most, is taken to be the number of images
+BALANCED = 4.0  # SGD adds about as much to each layer's squared norm, whatever its width
+KNEE_REACH, BENT = 1.4, 0.1  # as a factor on the place; and the least bend there, in logarithms
 
 
 def trained_change(target: Target, dense: DenseLayer) -> tuple[Tensor, Tensor | None]:
@@ -35,8 +36,11 @@ def trained_adaptively(target: Target, change: Tensor) -> bool:
     """Whether each weight's steps were divided by its gradient's size, as Adam's are."""
     assert target.initial_model
     pairs = zip(target.model.parameters(), target.initial_model.parameters(), strict=True)
-    strides = [_stride(now - then) for now, then in pairs if now.ndim > 1 and then.any()]
-    return len(strides) > 1 and max(strides) < EVEN * _stride(change)
+    matrices = [(now, then) for now, then in pairs if now.ndim > 1 and then.any()]
+    if len(matrices) < 2 or max(_stride(a - b) for a, b in matrices) >= EVEN * _stride(change):
+        return False
+    growth = torch.stack([now.square().sum() - then.square().sum() for now, then in matrices])
+    return not bool(growth.max() < BALANCED * growth.min())
 
 
 class Change:
@@ -48,11 +52,16 @@ class Change:
 
     def above(self, share: float) -> int:
         """How many directions are stronger than this share of the whole."""
-        return max(1, int((self.strength > share * self.strength.norm()).sum()))
+        return max(1, int((self.strength > self.coarseness * share * self.strength.norm()).sum()))
 
-    def rank(self, share: float, target: Target) -> int:
-        most = max(1, round(BUDGET_SHARE * target.max_candidates))
-        return min(most, self.above(share * self.coarseness))
+    def knee(self, most: int, classes: int) -> int:
+        """Where the images end, if the spectrum bends there from a steep fall to a slow one."""
+        places = torch.arange(1, most + 1, device=self.strength.device)
+        ends = ((places / KNEE_REACH).long(), (places * KNEE_REACH).long())
+        before, after = (self.strength[end.clamp(max=len(self.strength) - 1)] for end in ends)
+        here = self.strength[places.clamp(max=len(self.strength) - 1)]
+        bend = (before * after / here**2).log() * (places > 2 * classes)
+        return int(places[bend.argmax()]) if bend.max() > BENT else most
 
     def space(self, rank: int) -> RowSpace:
         strength = self.strength[:rank]

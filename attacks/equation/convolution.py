@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from attacks.network.map_layers import MapLayer, Reader
+from attacks.numerics.products import identity
 
 MAP_RIDGE, SPARSITY, ROUNDS = 0.03, 0.2, 4  # of the solve for the maps
 # Adam's second moment: the part that is not a row's scale times a column's; the fit's own square.
@@ -32,7 +33,7 @@ def _as_maps(rows: Tensor, shape: torch.Size) -> Tensor:
 def _ridged(gram: Tensor, share: float) -> tuple[Tensor, Tensor]:
     """The Cholesky factor of the matrix plus a ridge, and that ridge."""
     ridge = share * gram.diagonal().mean() + 1e-30
-    return torch.linalg.cholesky_ex(gram + ridge * torch.eye(len(gram)).to(gram)).L, ridge
+    return torch.linalg.cholesky_ex(gram + ridge * identity(gram)).L, ridge
 
 
 def solve_deltas(
@@ -49,7 +50,7 @@ def solve_deltas(
 def _design(reader: Reader, deltas: Tensor, shape: torch.Size) -> Tensor:
     """What each place of each map multiplies in each (row, tap) of the change."""
     places = shape[1] * shape[2]
-    numbers = torch.arange(1, places + 1).to(deltas).view(1, 1, *shape[1:])
+    numbers = torch.arange(1, places + 1.0, device=deltas.device).view(1, 1, *shape[1:])
     read = reader.patches(numbers).long()  # 0 stands for the padding
     design = deltas.new_zeros(len(deltas), places + 1, read.shape[1], deltas.shape[1])
     taps = torch.arange(read.shape[1], device=read.device)

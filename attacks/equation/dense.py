@@ -13,6 +13,7 @@ from torch import Tensor
 from attacks.equation.signal import Gates
 from attacks.interface import Target
 from attacks.network.structure import DenseLayer
+from attacks.numerics.products import identity
 from attacks.numerics.rowspace import RowSpace
 
 NEURON_FLOOR = 0.2  # of the median row norm: keeps dead neurons from being amplified
@@ -25,7 +26,7 @@ MULTIPLIER_FLOOR, MULTIPLIER_STEP = 0.03, 0.02  # in a unit that makes a typical
 def least_squares(left: Tensor, right: Tensor, goal: Tensor) -> Tensor:
     """The λ, slightly shrunk, for which Σ λᵢ leftᵢ rightᵢᵀ is nearest to `goal`."""
     gram = (left @ left.T) * (right @ right.T)
-    ridge = (RIDGE * gram.diagonal().mean() + 1e-30) * torch.eye(len(gram), device=gram.device)
+    ridge = (RIDGE * gram.diagonal().mean() + 1e-30) * identity(gram)
     solved: Tensor = torch.linalg.solve_ex(gram + ridge, (left @ goal * right).sum(1)).result
     return solved
 

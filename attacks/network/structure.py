@@ -38,7 +38,7 @@ def output_replaced(layer: nn.Module, output: Tensor) -> Iterator[None]:
 def _probes(target: Target) -> Tensor:
     low, high = target.bounds
     generator = torch.Generator().manual_seed(0)
-    noise = torch.rand(4, *target.input_shape, generator=generator)
+    noise = torch.rand(4, *target.input_shape, generator=generator, device="cpu")
     return (low + (high - low) * noise).to(target.device)
 
 
@@ -49,7 +49,8 @@ def smooth_noise(target: Target, count: int, side: int) -> Tensor:
 
 
 def close(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and bool((a - b).norm() <= 1e-3 * b.norm())
+    """Whether two ways to compute one thing agree. A GPU may round to TF32's ten bits."""
+    return a.shape == b.shape and bool((a - b).norm() <= (1e-2 if a.is_cuda else 1e-3) * b.norm())
 
 
 @torch.no_grad()
@@ -107,7 +108,7 @@ def typical_input(target: Target) -> Tensor:
 
 @dataclass(frozen=True)
 class DenseLayer:
-    """The first dense layer with a hidden output, and what is around it.
+    """The first dense layer, and what is around it.
 
     `above` is the rest of the network, if that is a plain chain of ReLUs and dense layers.
     `normalisation` is set if the layer reads the pixels themselves, and not features of them.
@@ -117,6 +118,7 @@ class DenseLayer:
     layer: nn.Linear
     above: list[nn.Linear] | None
     normalisation: Normalisation | None
+    hidden: bool = True
 
     def features(self, x: Tensor) -> Tensor:
         if x.ndim == 4 and not self.normalisation:  # convolutions are much faster this way round
@@ -126,39 +128,60 @@ class DenseLayer:
         return input_of(self.model, self.layer, x)
 
 
-@torch.no_grad()
-def dense_layer(target: Target) -> DenseLayer | None:
-    calls = _calls(target)
-    flat = [i for i, (m, read) in enumerate(calls) if isinstance(m, nn.Linear) and read.ndim == 2]
-    if len(flat) < 2:
-        return None
-    layer, *above = (module for module, _ in calls[flat[0] :] if isinstance(module, nn.Linear))
-    output = layer(calls[flat[0]][1])
-    for linear in above:
-        output = linear(output.relu()) if output.shape[1] == linear.in_features else output[:, :0]
-    plain = close(output, target.model(_probes(target)))
-    reads_pixels = normalisation(target) if flat[0] == 0 else None
-    return DenseLayer(target.model, layer, above if plain else None, reads_pixels)
+@torch.enable_grad()
+def _bypassed(target: Target, layer: nn.Module) -> bool:
+    """Whether the input reaches the logits other than through what this layer reads."""
+
+    def cut(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if inputs[0].requires_grad:
+            inputs[0].register_hook(torch.zeros_like)
+
+    x = _probes(target)[:1].requires_grad_()
+    with layer.register_forward_pre_hook(cut):
+        total = target.model(x).square().sum()
+    return total.requires_grad and bool(
+        torch.autograd.grad(total, x, materialize_grads=True)[0].any()
+    )
 
 
 @torch.no_grad()
 def first_flat_layer(target: Target) -> DenseLayer | None:
-    """The first dense layer that reads one vector a sample, even if it gives the logits."""
-    for index, (layer, read) in enumerate(_calls(target)):
-        if isinstance(layer, nn.Linear) and read.ndim == 2:
-            return DenseLayer(target.model, layer, None, None if index else normalisation(target))
-    return None
+    """The first dense layer that reads the input, or all that is left of it, as one vector.
+
+    Those of a squeeze-and-excite block read one vector too, but the maps go past them.
+    """
+    calls = _calls(target)
+    flat = [isinstance(layer, nn.Linear) and read.ndim == 2 for layer, read in calls]
+    first = 0 if flat[:1] == [True] else len(flat) - [*flat[::-1], False].index(False)
+    while 0 < first < len(flat) - 1 and _bypassed(target, calls[first][0]):
+        first += 1
+    if first == len(flat):
+        return None
+    layer, *above = (module for module, _ in calls[first:] if isinstance(module, nn.Linear))
+    output = layer(calls[first][1])
+    for linear in above:
+        output = linear(output.relu()) if output.shape[1] == linear.in_features else output[:, :0]
+    plain = bool(above) and close(output, target.model(_probes(target)))
+    reads_pixels = None if first else normalisation(target)
+    return DenseLayer(
+        target.model, layer, above if plain else None, reads_pixels, any(flat[first + 1 :])
+    )
 
 
-def only_head_tuned(target: Target) -> bool:
-    """Whether all that runs before the first flat dense layer is still the public base."""
-    if target.base_model is None or not (head := first_flat_layer(target)):
+def dense_layer(target: Target) -> DenseLayer | None:
+    """The same, if it is a hidden layer."""
+    return dense if (dense := first_flat_layer(target)) and dense.hidden else None
+
+
+@torch.no_grad()
+def only_head_tuned(target: Target, head: DenseLayer) -> bool:
+    """Whether a backbone runs before that layer, and is still the public base."""
+    if target.base_model is None or head.normalisation:
         return False
     name = next(name for name, module in target.model.named_modules() if module is head.layer)
-    with torch.no_grad():
-        before = input_of(target.base_model, target.base_model.get_submodule(name), _probes(target))
-        # A head may centre what it reads.
-        return close(before.diff(dim=0), head.features(_probes(target)).diff(dim=0))
+    models, x = (target.model, target.base_model), _probes(target)
+    now, then = (input_of(each, each.get_submodule(name), x).diff(dim=0) for each in models)
+    return bool((now - then).norm() <= 1e-3 * now.norm())  # of differences: a head may centre them
 
 
 def looks_untrained(model: nn.Module) -> bool:

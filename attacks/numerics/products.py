@@ -8,6 +8,10 @@ from torch.backends import mkldnn
 FEWEST_ROWS = 64  # with fewer, oneDNN's cost per call outweighs its speed
 
 
+def identity(square: Tensor) -> Tensor:
+    return torch.eye(len(square), dtype=square.dtype, device=square.device)
+
+
 class _Linear:
     """On AMD's processors oneDNN is twice as fast as MKL, which PyTorch would choose."""
 

@@ -20,7 +20,7 @@ def rank_limit(weight: Tensor, space: RowSpace, most: int) -> int:
     if not used.any() or used[used.any(1)][:, used.any(0)].float().mean() > 1 - MANY_ZEROS:
         return most
     rows, columns = weight.shape
-    coins = torch.randint(2, weight.shape, generator=torch.Generator().manual_seed(0))
+    coins = torch.randint(2, weight.shape, generator=torch.Generator().manual_seed(0), device="cpu")
     signs, rank = (2 * coins - 1).to(weight), 0
     while rank < space.rank:
         rest = (weight - space.reduced[:, :rank] @ space.basis[:rank]) * signs

@@ -38,7 +38,7 @@ def ground_column(change: Tensor) -> Tensor | None:
     """The column that many pixels share, since they were the same in every image."""
     common = change.median(1).values
     strays = (change - common[:, None]).norm(dim=0)
-    shared = strays < SAME * change.norm(dim=0).median()
+    shared = strays <= SAME * change.norm(dim=0).median()
     return change[:, shared].mean(1) if shared.float().mean() > PLAIN else None
 
 

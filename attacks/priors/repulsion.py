@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from attacks.numerics.products import identity
+
 
 def log_volume(rows: Tensor, jitter: float, lengths: Tensor | None = None) -> Tensor:
     """log det(jitter·I + AᵀA) up to a constant: high if the rows point different ways.
@@ -13,8 +15,7 @@ def log_volume(rows: Tensor, jitter: float, lengths: Tensor | None = None) -> Te
     unit = F.normalize(rows) if lengths is None else F.normalize(rows) * lengths[:, None]
     gram = unit @ unit.T if len(unit) < unit.shape[1] else unit.T @ unit
     with torch.no_grad():
-        identity = torch.eye(len(gram), device=gram.device)
-        factor = torch.linalg.cholesky_ex(gram + jitter * identity).L
-        half = torch.linalg.solve_triangular(factor, identity, upper=False)
+        factor = torch.linalg.cholesky_ex(gram + jitter * identity(gram)).L
+        half = torch.linalg.solve_triangular(factor, identity(gram), upper=False)
     # d log det M = tr(M⁻¹ dM), which is cheaper than differentiating the factorisation.
     return 2 * factor.diagonal().log().sum() + (half.T @ half * (gram - gram.detach())).sum()

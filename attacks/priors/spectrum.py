@@ -1,5 +1,6 @@
 """Telling images from noise by frequency: images are smooth, and an initialisation is white."""
 
+import numpy as np
 import torch
 from scipy.fft import dct
 from torch import Tensor
@@ -21,13 +22,13 @@ class Frequencies:
     def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
         channels, height, width = self.shape = shape
         self.axes = [
-            torch.tensor(dct(torch.eye(size).numpy(), axis=0, norm="ortho"), device=device)
-            for size in shape
+            torch.tensor(dct(np.eye(n, dtype="f"), axis=0, norm="ortho"), device=device)
+            for n in shape
         ]
-        colour = torch.tensor(WEAKER) if channels == 3 else torch.ones(channels)
-        squared = torch.linspace(0, 1, height)[:, None] ** 2 + torch.linspace(0, 1, width) ** 2
-        weakness = colour[:, None, None] * (squared + 1 / (height * width))
-        self.order = weakness.flatten().argsort(stable=True).to(device)
+        colour = torch.tensor(WEAKER if channels == 3 else [1.0] * channels, device=device)
+        down, across = (torch.linspace(0, 1, size, device=device) ** 2 for size in shape[1:])
+        weakness = colour[:, None, None] * (down[:, None] + across + 1 / (height * width))
+        self.order = weakness.flatten().argsort(stable=True)
 
     def _apply(self, rows: Tensor, colour: Tensor, down: Tensor, across: Tensor) -> Tensor:
         planes = down @ rows.view(-1, *self.shape) @ across.T

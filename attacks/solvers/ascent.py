@@ -26,8 +26,8 @@ def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     axes = tuple(range(1, center.ndim + 1))
 
     def drawn(values: tuple[float, ...]) -> Tensor:
-        picks = torch.tensor(values)[torch.randint(len(values), (count, *[1] * center.ndim))]
-        return picks.to(target.device)
+        picks = torch.randint(len(values), (count, *[1] * center.ndim), device=target.device)
+        return center.new_tensor(values)[picks]
 
     def size(batch: Tensor) -> Tensor:
         return batch.square().mean(axes, keepdim=True).sqrt().clamp(min=1e-20)

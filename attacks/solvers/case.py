@@ -8,13 +8,17 @@ import torch
 from torch import Tensor
 
 from attacks.equation.change import trained_adaptively, trained_change
+from attacks.equation.two_sided import FADED
 from attacks.interface import Reconstruction, Target
-from attacks.network.structure import DenseLayer, dense_layer, first_flat_layer, only_head_tuned
+from attacks.network.structure import DenseLayer, first_flat_layer, only_head_tuned
 from attacks.numerics.rowspace import RowSpace, row_space
 from attacks.options import Effort, KktOptions
+from attacks.priors.edges import coherence
 from attacks.priors.ground import ground_column
 
 UNTRAINED = 1e-5  # of the weights: a smaller change is rounding
+# Per independent pixel in use. A larger span also holds strokes that are sparser than any image.
+UNMIXABLE = 0.58
 
 
 @dataclass(frozen=True)
@@ -36,18 +40,16 @@ class Case:
         return len(self.target.input_shape) == 3
 
     @cached_property
-    def hidden(self) -> DenseLayer | None:
-        """The first dense layer, if it is a hidden one."""
-        return dense_layer(self.target)
-
-    @cached_property
     def flat(self) -> DenseLayer | None:
-        """The same, even if it gives the logits."""
-        return self.hidden or first_flat_layer(self.target)
+        return first_flat_layer(self.target)
+
+    @property
+    def hidden(self) -> bool:
+        return bool(self.flat and self.flat.hidden)
 
     @property
     def dense(self) -> DenseLayer:
-        """The same, where the route has made sure of one."""
+        """The first dense layer, where the route has made sure of one."""
         assert self.flat
         return self.flat
 
@@ -63,7 +65,7 @@ class Case:
 
     @cached_property
     def head_only(self) -> bool:
-        return self.images and only_head_tuned(self.target)
+        return bool(self.images and self.flat and only_head_tuned(self.target, self.flat))
 
     @cached_property
     def weight(self) -> Tensor:
@@ -90,6 +92,15 @@ class Case:
     @cached_property
     def space(self) -> RowSpace:
         return row_space(self.weight, self.target.max_candidates)
+
+    @cached_property
+    def unmixable(self) -> int:
+        """The most directions that unmixing alone can tell apart."""
+        varying = self.weight if self.ground is None else self.weight - self.ground[:, None]
+        sizes = varying.norm(dim=0)
+        rough = 1 - coherence(varying.view(1, -1, *self.target.input_shape[1:]))
+        spots = float(rough * sizes.sum() ** 2 / sizes.square().sum())
+        return max(FADED + 1, round(UNMIXABLE * spots))
 
     def nothing(self) -> Reconstruction:
         empty = torch.zeros(0, *self.target.input_shape, device=self.target.device)

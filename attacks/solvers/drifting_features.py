@@ -6,6 +6,7 @@ feature by its size over the training set, for which the candidates stand in.
 """
 
 import copy
+import math
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +19,7 @@ from attacks.network.gates import SoftPooling
 from attacks.network.midway import move_back
 from attacks.network.structure import DenseLayer, typical_input
 from attacks.numerics.descent import minimise
+from attacks.numerics.products import identity
 from attacks.priors.edges import Clutter, Faded, TotalVariation
 from attacks.priors.ground import blackened
 from attacks.priors.prior import Prior
@@ -29,8 +31,8 @@ from attacks.stages.unmix import unmix_features
 UNMIXING_STEPS, INVERSION_STEPS, STEPS = 200, 60, 200
 KEEP_EVERY = 20
 EARLY = 0.25  # how far through training the features are read
-# Of the change, in the weakest image's direction: without Adam, and with it.
-IMAGE_SHARE = {False: 0.014, True: 0.04}
+FAINT, STAGES = 1e-3, 2.6  # after SGD, each image leaves so many directions above that share
+ADAM_NOISE = 0.04  # after Adam, weaker directions than this share are its bending
 SPARE = 4  # candidates beyond one per image
 COVERED, SPANNED = 2, 6  # directions per image that the candidates must express, and may lie in
 WHITENING, RIDGE, COVERAGE = 0.5, 0.01, 2.0
@@ -52,7 +54,7 @@ def _between(target: Target, dense: DenseLayer, share: float) -> DenseLayer:
 def unexplained(features: Tensor, goal: Tensor) -> Tensor:
     """The share of `goal`, of norm 1, that no sum of these unit features expresses."""
     gram, overlap = features @ features.T, features @ goal.T
-    gram = gram + RIDGE * torch.eye(len(gram), device=gram.device)
+    gram = gram + RIDGE * identity(gram)
     # The least-squares coefficients are optimal, so holding them still leaves the gradient exact.
     best = torch.linalg.solve_ex(gram.detach(), overlap.detach()).result
     return 1 - 2 * (best * overlap).sum() + (best @ best.T * gram).sum()
@@ -61,7 +63,8 @@ def unexplained(features: Tensor, goal: Tensor) -> Tensor:
 def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     options, target, dense = case.options, case.target, case.dense
     change, prior = Change(case.weight, case.coarseness), options.prior * prior
-    rank = change.rank(IMAGE_SHARE[case.adaptive], target)
+    rank = change.above(ADAM_NOISE) if case.adaptive else math.ceil(change.above(FAINT) / STAGES)
+    rank = min(rank, target.max_candidates)
     count, center = min(target.max_candidates, rank + SPARE), typical_input(target)
     early, first = _between(target, dense, EARLY), _between(target, dense, 0)
     goal = (change.basis * change.strength[:, None] ** (1 - WHITENING))[: COVERED * rank]

@@ -11,6 +11,7 @@ from attacks.equation.signal import REFRESH
 from attacks.interface import Reconstruction, part_of
 from attacks.network.structure import typical_input
 from attacks.numerics.descent import minimise
+from attacks.numerics.products import identity
 from attacks.numerics.rowspace import RowSpace, row_space
 from attacks.priors.edges import Clutter, Faded, Speckle
 from attacks.priors.prior import Prior
@@ -56,10 +57,8 @@ def uncovered(features: Tensor, energy: Tensor, codes: Tensor) -> Tensor:
     """Σ log of the share of each basis direction that the candidates' features cannot express."""
     scale = energy.clamp(min=1e-20).rsqrt()[:, None]
     with torch.no_grad():
-        gram = features @ features.T * scale * scale.T + RIDGE * torch.eye(
-            len(codes), device=codes.device
-        )
-        best = torch.linalg.solve_ex(gram, codes * scale).result
+        gram = features @ features.T * scale * scale.T
+        best = torch.linalg.solve_ex(gram + RIDGE * identity(gram), codes * scale).result
     # The least-squares coefficients are optimal, so holding them still leaves the gradient exact.
     rebuilt = (best * scale).T @ features
     covered = (

@@ -1,4 +1,4 @@
-"""Bright strokes on a black ground, such as digits, from a change that Adam's scaling has bent.
+"""Ink on a plain ground, such as digits, from a change that Adam's scaling has bent.
 
 The bending adds directions that are sparser than any image, so sparse edges alone would choose
 them. Here a source must also be non-negative, have a ceiling, be seldom grey, and get a
@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from attacks.equation.change import Change
+from attacks.equation.change import Change, trained_change
 from attacks.equation.margins import balanced_labels, margins
 from attacks.interface import Reconstruction
 from attacks.numerics.descent import minimise
@@ -38,6 +38,14 @@ def _level(sources: Tensor) -> Tensor:
     return (sources**3).mean(1, keepdim=True).clamp(min=0.5)
 
 
+def _on_white(case: Case, ground: Tensor) -> bool:
+    """A bias reads a constant 1, so its change shows on which side of the centre the ground is."""
+    pixels, (_, bias) = case.dense.normalisation, trained_change(case.target, case.dense)
+    assert pixels
+    side = 0 if bias is None else ground @ bias / bias.square().sum().clamp(min=1e-30)
+    return bool((pixels.center + side / pixels.gain).median() > 0.5)
+
+
 class _Stroke(Prior):
     """On sources whose mean square is 1."""
 
@@ -59,7 +67,7 @@ def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     assert case.ground is not None
     options, target = case.options, case.target
     change = Change(case.weight - case.ground[:, None], case.coarseness)
-    rank = change.rank(NOISE, target)
+    rank = change.above(NOISE)
     strength = change.strength[:rank]
     fade = 1 / (1 + (strength[int(TRUSTED * rank)] / strength) ** FADE)
     atoms = fade[:, None] * change.basis[:rank] * math.sqrt(change.basis.shape[1])
@@ -67,12 +75,18 @@ def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     labels = balanced_labels(count, target.num_classes, target.device)
     mixing = F.normalize(torch.randn(count, rank, device=target.device) + 3 * atoms.mean(1))
 
+    white = _on_white(case, case.ground)
+
+    def shown(ink: Tensor) -> Tensor:
+        ink = ink.clamp(0, 1).view(-1, *target.input_shape)
+        return 1 - ink if white else ink
+
     def sources() -> Tensor:
         return F.normalize(mixing @ atoms) * math.sqrt(atoms.shape[1])
 
     def costs() -> Tensor:
         images = sources().view(-1, *target.input_shape)
-        margin = margins(target.model((images / CEILING).clamp(0, 1)), labels)
+        margin = margins(target.model(shown(images / CEILING)), labels)
         return prior(images) + LABEL * F.softplus(1 - margin / TEMPERATURE)
 
     def loss(_: int) -> Tensor:
@@ -82,7 +96,6 @@ def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     steps, variables = options.main_steps(STEPS), [(mixing, STEP / math.sqrt(rank))]
     minimise(loss, variables, target.steps(steps), steps, lambda: mixing.copy_(F.normalize(mixing)))
     flat = sources()
-    images = ((flat / _level(flat) - BLACK) / (WHITE - BLACK)).clamp(0, 1)
-    images = images.view(-1, *target.input_shape)
+    images = shown((flat / _level(flat) - BLACK) / (WHITE - BLACK))
     order = best_first(images, (-costs()).exp(), images.mean(0), pool=False)
     return Reconstruction(images[order], labels[order], diagnostics={"rank": rank})

@@ -27,7 +27,7 @@ from attacks.solvers import pixels
 from attacks.solvers.case import Case
 from attacks.stages.rank import leaders
 
-RANKS, STEPS = (160, 175, 190, 200, 215), 400  # the directions that each round reads
+RANKS, STEPS = (1.4, 1.52, 1.65, 1.75, 1.87), 400  # each round reads so many times the unmixable
 KEPT, FRESH = 0.62, 0.65  # candidates per direction
 SCATTER = 0.3  # of a fresh candidate's pixels, about the mean of the kept ones
 CODE_STEP = 0.034  # as a share of a typical image's norm
@@ -44,7 +44,9 @@ SAME, SAME_AS_EARLIER = 0.85, 0.93  # correlations of edges, within a round and 
 def _distinct(images: Tensor, same: float) -> Tensor:
     """The images, less those that repeat an earlier one."""
     unit = unit_edges(images)
-    return images[leaders(unit @ unit.T >= same, -torch.arange(len(unit)).to(unit)).unique()]
+    return images[
+        leaders(unit @ unit.T >= same, -torch.arange(len(unit), device=unit.device)).unique()
+    ]
 
 
 def _round(case: Case, space: RowSpace, kept: Tensor, prior: Prior) -> Tensor:
@@ -89,7 +91,8 @@ def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
 
     result = pixels.solve(stage(0))
     rounds = [result.candidates]  # the latest first, since its pictures are the sharpest
-    for index, space in enumerate(map(case.space.first, RANKS), 1):
+    for index, times in enumerate(RANKS, 1):
+        space = case.space.first(round(times * case.unmixable))
         target.keep(result)
         rounds.insert(0, _round(stage(index), space, rounds[0][: round(KEPT * space.rank)], prior))
         images = _distinct(torch.cat(rounds), SAME_AS_EARLIER)[: target.max_candidates]

@@ -95,7 +95,7 @@ def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     change = seen_by_taps(reader) if adaptive else reader.change
     maps, gap = first_maps(layers[top], change, centred, target.max_candidates)
     count = len(maps)
-    x = probes[torch.arange(count) % PROBES]
+    x = probes[torch.arange(count, device=target.device) % PROBES]
     up, maps = _climb(network, x, layers[top:], maps)
     low = _lowest(layers, top + up, count)
     path = layers[low : top + up + 1][::-1]

@@ -20,7 +20,7 @@ from attacks.stages.unmix_pixels import unmix_pixels
 
 UNMIXING_STEPS = 200
 OVERCOMPLETE, SPARE = 1.25, 4  # candidates per dimension, or more: weak samples share dimensions
-UNMIXABLE = 115  # directions: in more, unmixing alone finds strokes that are sparser than any image
+PAST_KNEE = 1.1  # Adam spreads the weakest images over a few more directions
 ADAM_NOISE = 0.011  # Adam bends the change by a few percent, so a weaker direction is noise
 PRIOR = Clutter(contrast=1, flat=0.004)
 
@@ -68,12 +68,14 @@ def solve_in(case: Case, space: RowSpace, prior: Prior = PRIOR) -> Reconstructio
 def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     """In the directions that stand above the noise; or, of a change with too many, the first."""
     target = case.target
-    if case.known and case.space.rank > UNMIXABLE:
-        return solve_in(case, case.space.first(round(UNMIXABLE / case.coarseness)), prior)
+    if case.known and case.space.rank > case.unmixable:
+        return solve_in(case, case.space.first(round(case.unmixable / case.coarseness)), prior)
     space = image_row_space(case.weight, target.input_shape, target.max_candidates)
     return solve_in(case, space, prior)
 
 
 def solve_after_adam(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     change = Change(case.weight, case.coarseness)
-    return solve_in(case, change.space(change.rank(ADAM_NOISE, case.target)), prior)
+    most = change.above(ADAM_NOISE)
+    rank = min(most, round(PAST_KNEE * change.knee(most, case.target.num_classes)))
+    return solve_in(case, change.space(rank), prior)

@@ -73,6 +73,6 @@ def solve(case: Case) -> Reconstruction:
     solved, misfit = nnls(
         terms.double().cpu(), equation.goal.flatten().double().cpu(), maxiter=100 * count
     )
-    multipliers = torch.tensor(solved).to(x)
+    multipliers = x.new_tensor(solved)
     order = best_first(x, multipliers * plausible, center)
     return Reconstruction(x[order], labels[order], multipliers[order], {"residual": misfit**2})

@@ -1,4 +1,7 @@
-"""Ways to run a solver several times, independently, so that the runs can check each other."""
+"""Ways to run a solver several times, independently, so that the runs can check each other.
+
+Each run's candidates are limited by the weights and by their cost, never by the caller's budget.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +16,7 @@ from attacks.solvers.case import Case
 MOST_BLIND, SPARE = 400, 64  # candidates; the spare ones look for samples below the noise floor
 MOST_FROM_FEATURES = 120  # each of these costs a pass through the network
 MOST_RESTARTS, RESTART_WORK = 4, 240  # restarts times the rank, which keeps an audit to minutes
-COARSENESS = (1.0, 1.3)  # the runs differ in how many images they suppose
+COARSENESS, COARSEST = (1.0, 1.3), 2.4  # the runs differ in how many images they suppose
 
 Solver = Callable[[Case], Reconstruction]
 Runs = list[tuple[Solver, Case]]
@@ -21,17 +24,21 @@ Plan = Callable[[Solver, Case], Runs]
 
 
 def _within(case: Case, most: int) -> Case:
-    most = min(case.target.max_candidates, most)
     return replace(case, target=replace(case.target, max_candidates=most))
 
 
 def once(solve: Solver, case: Case) -> Runs:
-    return [(solve, _within(case, MOST_FROM_FEATURES) if case.images else case)]
+    return [(solve, _within(case, MOST_FROM_FEATURES))]
 
 
 def by_guesses_of_n(solve: Solver, case: Case) -> Runs:
     case = case if case.raw else _within(case, MOST_FROM_FEATURES)
     return [(solve, replace(case, coarseness=each)) for each in COARSENESS]
+
+
+def by_wider_guesses(solve: Solver, case: Case) -> Runs:
+    """Where the weights say nothing of n."""
+    return [*by_guesses_of_n(solve, case), (solve, replace(case, coarseness=COARSEST))]
 
 
 def by_restarts(solve: Solver, case: Case) -> Runs:

@@ -30,7 +30,7 @@ def join(runs: list[Tensor]) -> tuple[Tensor, Tensor]:
     agreement = ((likeness.sum(0) - 1) / max(1, len(runs) - 1)).clamp(0, 1)
     confidence = agreement**AGREEMENT_POWER * like_a_picture(images)
 
-    standing = torch.cat([torch.linspace(1, 0, len(run)) for run in runs]).to(confidence)
+    standing = torch.cat([torch.linspace(1, 0, len(run), device=run.device) for run in runs])
     later = torch.arange(len(images), device=images.device) >= len(runs[0])
     merit = confidence + standing - LATER_RUN * later
     unit = unit_edges(images)

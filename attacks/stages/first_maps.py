@@ -36,7 +36,9 @@ def _leading(operator: Callable[[Tensor], Tensor], start: Tensor) -> tuple[Tenso
     """The largest eigenvalues, and their vectors as rows, from a block Krylov space."""
     count, size = start.shape
     whole = size <= BLOCKS * count
-    basis = torch.eye(size).to(start) if whole else torch.linalg.qr(operator(start).T).Q.T
+    basis = (
+        torch.eye(size, device=start.device) if whole else torch.linalg.qr(operator(start).T).Q.T
+    )
     images = operator(basis)
     for _ in range(0 if whole else BLOCKS - 1):
         block = images[-count:]
@@ -73,7 +75,7 @@ def first_maps(layer: MapLayer, change: Tensor, centred: bool, most: int) -> tup
         return (fold(kept.transpose(1, 2)) / cover).flatten(1)
 
     sought = min(MOST_IMAGES, int(capacity(layer))) + SPARE
-    values, vectors = _leading(inside, torch.randn(sought, layer.shape.numel()).to(rows))
+    values, vectors = _leading(inside, torch.randn(sought, layer.shape.numel(), device=rows.device))
     gaps = (1 - values).clamp(min=1e-6).log().diff()[1:]
     count = int(gaps.argmax()) + 2
     maps = (vectors[:count].view(-1, *layer.shape) / cover).flatten(1)

@@ -20,7 +20,7 @@ def correlations(first: Tensor, second: Tensor, center: Tensor) -> Tensor:
 def leaders(same: Tensor, scores: Tensor) -> Tensor:
     """For each candidate, the best-scored one that it repeats: itself if it is distinct."""
     same = same.cpu()
-    leader = torch.full((len(scores),), -1)
+    leader = torch.full((len(scores),), -1, device="cpu")
     for index in scores.argsort(descending=True, stable=True).tolist():
         if leader[index] < 0:
             leader[same[index] & (leader < 0)] = index

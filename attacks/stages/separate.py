@@ -23,7 +23,7 @@ LONGEST = 0.3  # of a source's step, against its own length
 
 
 def _blur(size: int, reach: float, like: Tensor) -> Tensor:
-    places = torch.arange(size).to(like)
+    places = torch.arange(size, device=like.device)
     return (-(((places[:, None] - places) / reach) ** 2) / 2).softmax(1)
 
 

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from attacks.start.twister import EQUATIONS, HALF, QUARTER, Clues
+from attacks.start.twister import EQUATIONS, Clues
 
 BLOCK = 16  # normal values are made so many at a time: eight cosines, then eight sines
 TWO_DEVIATIONS = math.erf(math.sqrt(2))
@@ -48,13 +47,10 @@ DRAWS: dict[str, Draw] = {
 
 def sign_clues(sureness: Tensor, paired: bool) -> Clues:
     """From the surest signs of a flat tensor. `paired` says that `box_muller` drew it."""
-    usable = len(sureness) // BLOCK * BLOCK
-    places = sureness[:usable].abs().topk(EQUATIONS).indices
+    places = sureness[: len(sureness) // BLOCK * BLOCK].abs().topk(EQUATIONS).indices
     positive, where = (sureness[places] > 0).numpy(), places.numpy()
-    if not paired:
-        return Clues(where, np.full(EQUATIONS, HALF), positive)
-    cosine = where % BLOCK < BLOCK // 2  # its angle is the float that the sine after it has
-    return Clues(where + BLOCK // 2 * cosine, np.where(cosine, HALF | QUARTER, HALF), ~positive)
+    cosine = paired & (where % BLOCK < BLOCK // 2)  # its angle is the float of the sine after it
+    return Clues(where + BLOCK // 2 * cosine, cosine, positive ^ paired)
 
 
 def probe(values: Tensor, paired: bool) -> Tensor:

@@ -35,7 +35,10 @@ def significance(weights: Tensor, values: Tensor) -> float:
 
 
 def drawn_at(floats: Tensor, place: int, tensor: Tensor, draw: str) -> Placed:
-    return Placed(place, draw, DRAWS[draw](floats[place : place + tensor.numel()]).view_as(tensor))
+    own = floats[place : place + tensor.numel()].view_as(tensor)
+    if draw == "uniform":  # half precision wraps the highest values round to the lowest
+        own = own * ((own < 1 - 2**-8) | (tensor > -tensor.abs().mean()))
+    return Placed(place, draw, DRAWS[draw](own.flatten()).view_as(tensor))
 
 
 def best_at(floats: Tensor, places: list[int], tensor: Tensor, least: float) -> Placed | None:

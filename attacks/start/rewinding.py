@@ -11,8 +11,8 @@ from attacks.interface import NotApplicable
 from attacks.start.decay import share_left
 from attacks.start.draws import sign_clues
 from attacks.start.placing import Placed, best_at, drawn_at, locate, significance
-from attacks.start.signs import Signs, sure_signs, without_change
-from attacks.start.twister import Stream, streams
+from attacks.start.signs import CUT_NORMAL, FLAT_TOPPED, Signs, sure_signs, without_change
+from attacks.start.twister import PRECISIONS, Precision, Stream, streams
 
 FEWEST_WEIGHTS = 30_000  # in the layer that is solved: a third of its signs may then go unused
 LAYERS, ATTEMPTS = 4, 3  # the largest layers are considered; each attempt costs an elimination
@@ -22,6 +22,7 @@ MOST_REACH = 24_000_000  # floats searched on either side of the solved layer
 RULE_SLACK = 0.3  # how far, in logarithms, a layer's fitted scale may be from a usual rule's
 NORMALISATIONS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm)
 Layer = nn.Linear | nn.Conv1d | nn.Conv2d
+Attempt = tuple[str, Signs, bool, tuple[Precision, ...]]  # the flag reads signs as Box–Muller's
 
 
 @dataclass(frozen=True)
@@ -48,45 +49,70 @@ class Rewound:
         )
 
 
-def _attempts(weights: dict[str, Tensor]) -> list[tuple[str, Signs, bool]]:
-    """(layer, signs, whether to read them as Box–Muller's), the most promising first."""
+def _attempts(weights: dict[str, Tensor]) -> list[Attempt]:
+    """The most promising first; and last, one for a model that was built in another precision."""
     large = sorted(weights, key=lambda name: -weights[name].numel())[:LAYERS]
     large = [name for name in large if weights[name].numel() >= FEWEST_WEIGHTS]
     if not large:
         raise NotApplicable(f"cannot rewind: no layer has the {FEWEST_WEIGHTS:,} weights it takes")
-    ranked = [
-        (signs.least * 0.6**opinion * (1 if paired or signs.uniform else 0.7), name, signs, paired)
-        for name in large
-        for opinion, signs in enumerate(sure_signs(weights[name]))
-        if len(signs.sureness) >= FEWEST_WEIGHTS and signs.least >= HOPELESS
-        for paired in ([False] if signs.uniform else [True, False])
-    ]
+    ranked, last = [], {}
+    for name in large:
+        *opinions, unwrapped = sure_signs(weights[name])
+        flat = unwrapped.kurtosis < FLAT_TOPPED
+        last[name] = (name, unwrapped if flat else opinions[0], not flat, PRECISIONS[not flat :])
+        ranked += [
+            (signs.least * 0.6**index * (1 if paired or flat else 0.7), name, signs, paired)
+            for index, signs in enumerate(opinions)
+            if len(signs.sureness) >= FEWEST_WEIGHTS and signs.least >= HOPELESS
+            for paired in ([False] if flat else [True, False])
+        ]
     if not ranked:
         raise NotApplicable("cannot rewind: training has left too few of the initial signs")
-    return [each[1:] for each in sorted(ranked, key=lambda each: -each[0])[:ATTEMPTS]]
+    best = [
+        (*each[1:], PRECISIONS) for each in sorted(ranked, key=lambda each: -each[0])[:ATTEMPTS]
+    ]
+    return [*best, last[best[0][0]]]
 
 
-def _solve(weight: Tensor, signs: Signs, paired: bool, reach: int) -> tuple[Stream, float] | None:
-    """The stream that drew the weight, judged by weights that gave no equation."""
+def _solve(weight: Tensor, attempt: Attempt, reach: int) -> tuple[Stream, float] | None:
+    """The stream that drew the weight, judged by weights that gave no equation.
+
+    Every bit of a stream obeys one recurrence, so a uniform's signs fit at any precision.
+    Only the weights' sizes tell the right one.
+    """
+    _, signs, paired, precisions = attempt
     clues, count = sign_clues(signs.sureness, paired), len(signs.sureness)
     weights, unused = weight.flatten()[:count], signs.sureness.abs() < signs.least
 
-    def agreement(stream: Stream) -> float:
+    def drawn(stream: Stream) -> Tensor:
         floats = torch.from_numpy(stream.uniforms(0, count))
-        values = drawn_at(floats, 0, weights, "normal" if paired else "uniform").values
-        return significance(weights[unused], values[unused])
+        return drawn_at(floats, 0, weights, "normal" if paired else "uniform").values
 
-    # A stream with a wrong free bit strays from the true one only slowly, so compare them all.
-    judged = [(agreement(stream), stream) for stream in streams(clues, reach)]
-    sure, stream = max(judged, key=lambda pair: pair[0], default=(0.0, None))
-    return (stream, sure / math.sqrt(unused.sum())) if stream and sure >= CONFIRMED else None
+    for precision in precisions:
+        # A stream with a wrong free bit strays from the true one only slowly, so compare them all.
+        found = streams(clues, reach, precision)
+        judged = [(significance(weights[unused], drawn(each)[unused]), each) for each in found]
+        sure, stream = max(judged, key=lambda pair: pair[0], default=(0.0, None))
+        if not stream or sure < CONFIRMED:
+            break
+        if significance(weights.abs() - weights.abs().mean(), drawn(stream).abs()) >= CONFIRMED:
+            return stream, sure / math.sqrt(unused.sum())
+    return None
 
 
-def _scale(weight: Tensor, values: Tensor, anchor: Tensor, anchors: float) -> float:
+def _refusal(signs: Signs) -> NotApplicable:
+    cause = "Another generator drew them (a GPU's, or a secure one), or the model was pretrained"
+    if CUT_NORMAL < signs.kurtosis < FLAT_TOPPED:
+        cause = "They look cut at two deviations, and nn.init.trunc_normal_ draws 1 in 22 again"
+    cause += "; or training flipped too many"
+    return NotApplicable(f"cannot rewind: no Mersenne Twister stream has these signs. {cause}")
+
+
+def _scale(weight: Tensor, values: Tensor, solved: Tensor, solved_scale: float) -> float:
     """A small layer's fit is biased by its change, so prefer what the solved layer's rule gives."""
     fitted = share_left(weight, values)
     fan_in, fan_out = (
-        [each.numel() / each.shape[axis] for each in (anchor, weight)] for axis in (0, 1)
+        [each.numel() / each.shape[axis] for each in (solved, weight)] for axis in (0, 1)
     )
     ratios = (
         fan_in[0] / fan_in[1],
@@ -94,7 +120,7 @@ def _scale(weight: Tensor, values: Tensor, anchor: Tensor, anchors: float) -> fl
         (fan_in[0] + fan_out[0]) / (fan_in[1] + fan_out[1]),
         1.0,
     )
-    rules = [anchors * math.sqrt(ratio) for ratio in ratios]
+    rules = [solved_scale * math.sqrt(ratio) for ratio in ratios]
     near = [rule for rule in rules if fitted > 0 and abs(math.log(rule / fitted)) < RULE_SLACK]
     return near[0] if near and min(weight.flatten(1).shape) < 64 else fitted
 
@@ -149,15 +175,12 @@ def rewind(model: nn.Module) -> Rewound:
     weights = {name: layer.weight.detach().cpu() for name, layer in layers.items()}
     # Drawing again after construction puts a model's length between a weight and its bias.
     reach = min(MOST_REACH, 3 * sum(weight.numel() for weight in weights.values()))
-    for name, signs, paired in _attempts(weights):
-        if solved := _solve(weights[name], signs, paired, reach):
+    for attempt in (attempts := _attempts(weights)):
+        name, _, paired, _ = attempt
+        if solved := _solve(weights[name], attempt, reach):
             break
     else:
-        raise NotApplicable(
-            "cannot rewind: no Mersenne Twister stream has these weights' signs. Another generator "
-            "drew them (a GPU's, or a secure one), the model was pretrained, or training flipped "
-            "too many"
-        )
+        raise _refusal(attempts[0][1])
     stream, agreement = solved
     floats = torch.from_numpy(stream.uniforms(-reach, 2 * reach + weights[name].numel()))
     starts, start = _starts(layers, name, floats, reach), copy.deepcopy(model)

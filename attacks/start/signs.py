@@ -10,6 +10,7 @@ from attacks.start.twister import EQUATIONS
 
 MOST_ROWS, MOST_WEIGHTS = 1024, 4_000_000  # that are looked at in one matrix
 FLAT_TOPPED = 2.5  # a kurtosis between the uniform's, 1.8, and the normal's, 3
+CUT_NORMAL = 2.15  # and between the uniform's and that of a normal cut at two deviations, 2.37
 # In a weight's variance: of the start's, and of its low-rank part's.
 UNSEEN_CHANGE, OWN_CHANGE = 0.02, 0.3
 
@@ -19,7 +20,7 @@ class Signs:
     """`sureness` is each weight's distance from 0, with its sign, over how far it likely moved."""
 
     sureness: Tensor
-    uniform: bool
+    kurtosis: float
 
     @property
     def least(self) -> float:
@@ -37,9 +38,9 @@ def without_change(weight: Tensor) -> Tensor:
 
 
 def sure_signs(weight: Tensor) -> list[Signs]:
-    """Two opinions, which err in different places: without the change's leading part, and with it.
+    """Opinions that err in different places. The change's leading part shows what moved how far.
 
-    That part shows how far each row and column moved.
+    The last distrusts the lowest weights: half precision wraps a uniform's highest round to there.
     """
     rows = weight.flatten(1)
     rows = rows[: min(MOST_ROWS, max(1, MOST_WEIGHTS // rows.shape[1]))]
@@ -50,8 +51,9 @@ def sure_signs(weight: Tensor) -> list[Signs]:
     around = moved.mean(1, keepdim=True) * moved.mean(0) / moved.mean().clamp(min=1e-30)
     spread = (around + OWN_CHANGE * moved + UNSEEN_CHANGE * variance).sqrt()
     calm = spread <= spread.median()
-    uniform = bool(rest[calm].pow(4).mean() < FLAT_TOPPED * rest[calm].square().mean() ** 2)
-    bound = float((3 if uniform else 9) * variance) ** 0.5
+    kurtosis = float(rest[calm].pow(4).mean() / rest[calm].square().mean() ** 2)
+    bound = float((3 if kurtosis < FLAT_TOPPED else 9) * variance) ** 0.5
     stripped, plain = ((each.clamp(-bound, bound) / spread).flatten() for each in (rest, rows))
     both = torch.where(stripped.abs() < plain.abs(), stripped, plain) * (stripped * plain > 0)
-    return [Signs(both, uniform), Signs(stripped, uniform)]
+    unwrapped = both.maximum(-((rest + bound).relu() / spread).flatten())
+    return [Signs(each, kurtosis) for each in (both, stripped, unwrapped)]

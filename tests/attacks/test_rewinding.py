@@ -68,7 +68,31 @@ def test_a_strangers_network_is_rewound(redraw):
         )
 
 
-def test_the_secure_start_of_the_docs_cannot_be_rewound():
+@pytest.fixture
+def one_attempt(monkeypatch):
+    """Besides the last, which is for other precisions. Each that fails takes seconds."""
+    monkeypatch.setattr("attacks.start.rewinding.ATTEMPTS", 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_a_network_built_in_another_precision_is_rewound(dtype, one_attempt):
+    torch.manual_seed(5)
+    start = nn.Sequential(nn.Linear(400, 128, dtype=dtype)).float()
+    model = copy.deepcopy(start)
+    model[0].weight.data += 0.002 * torch.randn(128, 5) @ torch.randn(5, 400)
+    assert (rewind(model).model[0].weight - start[0].weight).norm() < 0.01 * start[0].weight.norm()
+
+
+def test_a_start_drawn_by_rejection_is_named_as_the_cause(one_attempt):
+    torch.manual_seed(5)
+    first, again = torch.randn(2, 128, 400)
+    model = nn.Linear(400, 128)
+    model.weight.data = torch.where(first.abs() > 2, again.clamp(-2, 2), first)
+    with pytest.raises(NotApplicable, match="trunc_normal_"):
+        rewind(model)
+
+
+def test_the_secure_start_of_the_docs_cannot_be_rewound(one_attempt):
     guide = (Path(__file__).parents[2] / "docs/practice.md").read_text()
     model = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
     exec(re.search(r"## A secure start.*?```python\n(.*?)```", guide, re.S)[1], {"model": model})
@@ -82,12 +106,19 @@ def test_a_small_network_is_refused_at_once():
         rewind(nn.Linear(20, 20))
 
 
+class DarkOnLight(Mnist5k):
+    def load(self):
+        images, labels = super().load()
+        return 255 - images, labels
+
+
 @pytest.mark.parametrize(
     ("dataset", "victim", "n", "attack", "least"),
     [
         (TEN_DIGITS, {"name": "mlp-everyday"}, 30, "auto", 28),
         (TEN_DIGITS, {"name": "mlp-everyday", "weight_decay": 0.02}, 20, "ntk", 18),
         (TEN_DIGITS, {"name": "mlp-everyday", "optimizer": "adam"}, 20, "ntk", 8),
+        (DarkOnLight(negative=[]), {"name": "mlp-everyday", "optimizer": "adam"}, 20, "ntk", 8),
         (Photos(classes=4), {"name": "mlp-everyday"}, 48, "ntk", 36),
         (TEN_DIGITS, {"name": "convnet"}, 10, "ntk", 7),
     ],
@@ -96,12 +127,6 @@ def test_everyday_victims_give_their_images_away(dataset, victim, n, attack, lea
     trial = bench.train(dataset, victim, n, seed=5)
     found = bench.score(trial, bench.attack(trial, attack)).summary
     assert found["recovered"] >= least and found["false_recovered"] <= 1
-
-
-class DarkOnLight(Mnist5k):
-    def load(self):
-        images, labels = super().load()
-        return 255 - images, labels
 
 
 @pytest.mark.parametrize("dataset", [TEN_DIGITS, DarkOnLight(negative=[])], ids=["black", "white"])

@@ -1,0 +1,185 @@
+"""A tiny network for each row of the table of routes, and what holds on every route."""
+
+import copy
+from dataclasses import replace
+from functools import cache
+from inspect import signature
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from attacks import Target, routes
+from attacks.auto import Auto
+from attacks.haim import KktHaim
+from attacks.inversion import ModelInversion
+from attacks.kkt import Kkt
+from attacks.priors.prior import Prior
+from attacks.solvers.case import Case
+from bench.pipeline import steps
+from tests.attacks.test_fine_tuned import tiny_base
+from tests.conftest import digits
+
+SIDE = 12
+
+
+def photographs(n):
+    return F.interpolate(torch.rand(n, 3, 6, 6), SIDE, mode="bilinear")
+
+
+def ink(n):
+    return F.avg_pool2d(F.pad(torch.tensor(digits()[0][:n, None]) / 255, (4,) * 4), 3)
+
+
+def head(width, hidden=48):
+    return nn.Flatten(), nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, 2)
+
+
+def lone(width):
+    return nn.Flatten(), nn.Linear(width, 2)
+
+
+def convolution(channels, pooled):
+    return nn.Conv2d(3, channels, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool2d(pooled)
+
+
+def tuned(layers, x, knows=None, adam=False, frozen=0, steps=20):
+    """The target after a little training, in which the first `frozen` layers stay as they are."""
+    model = nn.Sequential(*layers)
+    start, parameters = copy.deepcopy(model), model[frozen:].parameters()
+    optimizer = torch.optim.Adam(parameters) if adam else torch.optim.SGD(parameters, 0.1)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        F.cross_entropy(model(x), torch.arange(len(x)) % 2).backward()
+        optimizer.step()
+    known = {f"{knows}_model": start} if knows else {}
+    return Target(model, tuple(x.shape[1:]), (0.0, 1.0), 2, 50, **known)
+
+
+VALUES = 3 * SIDE**2
+MODELS = {
+    "kinks": lambda: tuned(head(2), torch.rand(6, 2)),
+    "frozen embeddings": lambda: tuned(
+        (*convolution(8, 2), *head(32)), 9 * photographs(4), "base", frozen=3, steps=300
+    ),
+    "linear head": lambda: tuned((*convolution(8, 2), *lone(32)), photographs(4), "base", frozen=3),
+    "feature maps": lambda: tuned((tiny_base(), nn.Linear(96, 2)), photographs(3), "base", steps=1),
+    "unchanged": lambda: tuned(head(VALUES), photographs(4), "initial", steps=0),
+    "ink after Adam": lambda: tuned(head(SIDE**2), ink(6), "initial", adam=True),
+    "pixels after Adam": lambda: tuned(head(VALUES), photographs(4), "initial", adam=True),
+    "separation": lambda: tuned(head(VALUES, 256), 4 * photographs(44) - 2, "initial"),
+    "ink in rounds": lambda: tuned(head(SIDE**2, 256), ink(30), "initial", steps=9),
+    "row space": lambda: tuned(head(VALUES), photographs(4), steps=100),
+    "drifting features": lambda: tuned(
+        (*convolution(4, SIDE), *head(576)), photographs(4), "initial"
+    ),
+    "embeddings": lambda: tuned((*convolution(8, 2), *head(32)), photographs(4), "initial"),
+    "span": lambda: tuned((*convolution(4, SIDE), *head(576)), photographs(4), steps=100),
+    "linear": lambda: tuned(lone(VALUES), photographs(4)),
+    "untrained": lambda: tuned((*convolution(32, 1), *lone(32)), photographs(4), steps=0),
+    "every layer": lambda: tuned((*convolution(8, 1), *lone(8)), photographs(4)),
+}
+each_route = pytest.mark.parametrize("route", routes.ROUTES, ids=lambda route: route.name)
+BRIEF = Kkt(effort="quick", steps=2)
+
+
+@cache
+def target_for(name):
+    torch.manual_seed(0)
+    return MODELS[name]()
+
+
+@each_route
+def test_each_row_is_taken_by_its_network(route):
+    for kind in [route.only] if route.only else ["auto", "equation"]:
+        assert routes.route_for(Case.of(BRIEF, target_for(route.name)), kind) is route
+
+
+def test_the_docs_show_the_table():
+    assert routes.table() in (Path(__file__).parents[2] / "docs/methods.md").read_text()
+
+
+class NoStrayTensors(TorchFunctionMode):
+    """With `meta` as the default device, this finds each tensor that was made without one."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        assert not getattr(result, "is_meta", False), f"{func.__name__} was given no device"
+        return result
+
+
+def off_the_default_device(work):
+    with torch.device("meta"), NoStrayTensors():
+        return work()
+
+
+def test_a_tensor_on_the_wrong_device_is_caught():
+    with pytest.raises(AssertionError, match="no device"):
+        off_the_default_device(lambda: torch.ones(2))
+
+
+class Counted(Prior):
+    calls = 0
+
+    def __call__(self, images):
+        self.calls += 1
+        return images.square().mean((1, 2, 3))
+
+
+@each_route
+def test_each_solver_keeps_to_its_device_and_takes_any_prior(route):
+    case, prior = Case.of(BRIEF, target_for(route.name)), Counted()
+    searches = "prior" in signature(route.solve).parameters and route.name != "linear"
+    result = off_the_default_device(lambda: route.solve(case, *[prior] * searches))
+    assert (len(result.candidates) == 0) == (route.solve is Case.nothing)
+    assert bool(prior.calls) == searches
+
+
+@pytest.mark.parametrize(
+    "attack", [KktHaim(steps=2), ModelInversion(steps=2), Auto(effort="quick", steps=2)]
+)
+def test_the_other_attacks_keep_to_their_device(attack):
+    target = copy.deepcopy(target_for("pixels after Adam"))
+    attack = attack.after(attack.survey(target)) if isinstance(attack, Auto) else attack
+    assert len(off_the_default_device(lambda: attack.reconstruct(target)).candidates)
+
+
+@pytest.mark.parametrize("name", ["pixels after Adam", "drifting features", "span", "feature maps"])
+def test_the_budget_only_cuts_the_list_of_auto(name):
+    few, many = (
+        steps.attack(Auto(effort="quick", steps=2), replace(target_for(name), max_candidates=most))
+        for most in (2, 1000)
+    )
+    assert len(many.candidates) > 2
+    assert torch.equal(few.candidates, many.candidates[:2])
+    assert torch.equal(few.confidence, many.confidence[:2])
+
+
+def test_an_mlp_is_read_against_its_base():
+    target = tuned(head(VALUES), photographs(4), "base")
+    survey = Auto().survey(target)
+    assert (survey.route, survey.pictures) == ("row space", True) and survey.start
+
+
+class Excited(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.squeeze, self.excite = nn.Linear(8, 4), nn.Linear(4, 8)
+
+    def forward(self, x):
+        return x * self.excite(self.squeeze(x.mean((2, 3))).relu()).sigmoid()[..., None, None]
+
+
+@pytest.mark.parametrize(("changed", "route"), [(-1, "linear head"), (3, "feature maps")])
+def test_a_squeeze_and_excite_block_is_not_taken_for_the_head(changed, route):
+    first, second = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3)
+    body = first, nn.ReLU(), Excited(), second, nn.ReLU(), Excited()
+    base = nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), *lone(8))
+    model = copy.deepcopy(base)
+    model[changed].weight.data *= 1.5
+    target = Target(model, (3, SIDE, SIDE), (0.0, 1.0), 2, 6, base_model=base)
+    assert Case.of(BRIEF, target).dense.layer is model[-1]
+    assert routes.route_for(Case.of(BRIEF, target), "auto").name == route
