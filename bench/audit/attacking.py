@@ -13,48 +13,80 @@ from attacks import Attack, NotApplicable, Reconstruction, Target
 from attacks.auto import Auto
 from bench.audit.clock import OutOfTime, check, until
 from bench.audit.request import AuditRequest
-from bench.errors import describe, printable
+from bench.errors import InputError, describe, printable
 from bench.pipeline import steps
 from bench.pipeline.harness import InvalidReconstruction, checked, make_target
-from bench.planning.catalog import Catalog, Component
+from bench.planning.catalog import Catalog
 from bench.planning.grid import expand, given_entry
 from bench.terminal import stage, warn
 
 BLIND_BUDGET, USUAL_BUDGET = 1000, 100  # for an attack that finds n, and for one that fills it
 CONFIDENT = 0.5
+NO_ATTACK = "none"
+Survey = Any  # what `Auto.survey` gives
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`judged` is false if nothing gave the candidates a confidence. `start` is a rewound one."""
+    """What the attacks gave. `start` is a rewound one.
+
+    `agreed` counts the candidates that independent runs agree on, and `lone` says that some had no
+    second run. `cut` counts those that --candidates left out. `usual` says that `auto` was among
+    the attacks, with no less than its usual effort.
+    """
 
     images: np.ndarray
     confidence: np.ndarray
-    judged: bool
     embeddings: np.ndarray | None
     start: nn.Module | None
     attacks: list[dict[str, Any]]
+    agreed: int
+    lone: bool
+    cut: int
+    usual: bool
 
     @property
     def confident(self) -> int:
         return int((self.confidence >= CONFIDENT).sum())
 
+    @property
+    def beyond_reach(self) -> str:
+        """Why `auto` cannot read this model, if it has said so."""
+        said = (attack["diagnostics"].get("beyond reach") for attack in self.attacks)
+        return str(next(filter(None, said), ""))
+
     def having(self, *statuses: str) -> list[dict[str, Any]]:
         return [attack for attack in self.attacks if attack["status"] in statuses]
 
 
-def chosen_attacks(request: AuditRequest) -> list[tuple[str, Attack | Component]]:
+def chosen_attacks(request: AuditRequest) -> list[tuple[str, Attack]]:
     catalog = Catalog(request.plugins)
-    chosen: list[tuple[str, Attack | Component]] = []
-    for entry in request.attacks or ["auto"]:
+    chosen: list[tuple[str, Attack]] = []
+    entries = [request.attacks] if isinstance(request.attacks, str) else request.attacks
+    if NO_ATTACK in entries:
+        if any(entry != NO_ATTACK for entry in entries):
+            raise InputError("--attack none goes with no other --attack")
+        return []
+    for entry in entries or ["auto"]:
         if isinstance(entry, Attack):
             chosen.append((type(entry).__name__, entry))
         else:
             choices = expand("attack", [given_entry("attack", entry, catalog)], catalog)
-            chosen += [(choice.label, choice.component) for choice in choices]
+            chosen += [(choice.label, choice.component.instance()) for choice in choices]
     for failure in catalog.failures:
         warn(failure)
     return chosen
+
+
+def _own_copy(whole: Target, budget: int) -> Target:
+    problem = whole.input_shape, whole.num_classes, whole.bounds, budget
+    return make_target(whole.model, *problem, whole.initial_model, whole.base_model)
+
+
+def survey_of(whole: Target) -> Survey:
+    """Whether an attack on pictures applies, and the start if it can be rewound."""
+    with steps.seeded(whole.device):
+        return Auto().survey(_own_copy(whole, BLIND_BUDGET))
 
 
 def _run(
@@ -62,8 +94,7 @@ def _run(
 ) -> tuple[Reconstruction | None, dict[str, Any]]:
     budget = request.candidates or USUAL_BUDGET
     budget = max(budget, BLIND_BUDGET) if isinstance(attack, Auto) else budget
-    problem = whole.input_shape, whole.num_classes, whole.bounds, budget
-    target = make_target(whole.model, *problem, whole.initial_model, whole.base_model)
+    target = _own_copy(whole, budget)
     kept: list[Reconstruction] = []
     status, reason, started = "ok", None, time.monotonic()
 
@@ -100,31 +131,52 @@ def _run(
     }
 
 
+def _is_usual(attack: Attack) -> bool:
+    return type(attack) is Auto and attack.effort != "quick" and attack.steps is None
+
+
 def attack_blind(
-    attacks: list[tuple[str, Attack | Component]], target: Target, request: AuditRequest, end: float
+    attacks: list[tuple[str, Attack]],
+    target: Target,
+    survey: Survey | None,
+    request: AuditRequest,
+    end: float,
 ) -> Findings:
     """Each attack gets an even share of the time that is left."""
     results, reports = [], []
     for index, (name, attack) in enumerate(attacks):
         now = time.monotonic()
-        instance = attack if isinstance(attack, Attack) else attack.instance()
-        result, report = _run(
-            name, instance, target, request, now + (end - now) / (len(attacks) - index)
-        )
+        attack = attack.after(survey) if survey and isinstance(attack, Auto) else attack
+        deadline = now + (end - now) / (len(attacks) - index)
+        result, report = _run(name, attack, target, request, deadline)
         results += [result] if result else []
         reports.append(report)
         end = -1 if report["status"] == "interrupted" else end
 
     found = [each for each in results if len(each.candidates)]
-    runs = [(r.candidates.clamp(0, 1), r.confidence) for r in found if r.confidence is not None]
+    # Each list's candidates and their confidence, and whether that rests on several runs.
+    lists = [
+        (each.candidates.clamp(0, 1), each.confidence, each.diagnostics.get("runs") not in (0, 1))
+        for each in found
+        if each.confidence is not None
+    ]
     bare = [each.candidates.clamp(0, 1) for each in found if each.confidence is None]
-    judged = bool(runs) or len(bare) != 1
-    runs += [Auto.combine(bare)] if bare[1:] else [(each, torch.zeros(len(each))) for each in bare]
-    runs = runs or [(torch.zeros(0, *target.input_shape), torch.zeros(0))]
-    turns = torch.cat([torch.arange(len(each)) for each, _ in runs]).argsort(stable=True)
-    images, confidence = (
-        torch.cat(part)[turns][: request.candidates] for part in zip(*runs, strict=True)
+    if bare[1:]:
+        lists.append((*Auto.combine(bare), True))
+    elif bare or not lists:
+        alone = bare[0] if bare else torch.zeros(0, *target.input_shape)
+        lists.append((alone, torch.zeros(len(alone)), False))
+    pictures, confidences, confirmed = zip(*lists, strict=True)
+    turns = torch.cat([torch.arange(len(each)) for each in pictures]).argsort(stable=True)
+    kept = turns[: request.candidates]
+    return Findings(
+        images=torch.cat(pictures)[kept].numpy(),
+        confidence=torch.cat(confidences)[kept].numpy(),
+        embeddings=next((r.embeddings.numpy() for r in found if r.embeddings is not None), None),
+        start=next((r.initial_model for r in results if r.initial_model is not None), None),
+        attacks=reports,
+        agreed=sum(int((sure >= CONFIDENT).sum()) for _, sure, several in lists if several),
+        lone=not all(confirmed),
+        cut=len(turns) - len(kept),
+        usual=any(_is_usual(attack) for _, attack in attacks),
     )
-    embeddings = next((r.embeddings.numpy() for r in found if r.embeddings is not None), None)
-    start = next((r.initial_model for r in results if r.initial_model is not None), None)
-    return Findings(images.numpy(), confidence.numpy(), judged, embeddings, start, reports)

@@ -1,114 +1,143 @@
-"""An audit from end to end: check every input, attack, then score and write."""
+"""An audit from end to end: check every input, measure exposure, attack, then match and write."""
 
 import contextlib
-import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import nn
 
-from bench.audit.attacking import attack_blind, chosen_attacks
+from attacks import Attack
+from attacks.auto import Auto
+from bench.audit.attacking import attack_blind, chosen_attacks, survey_of
 from bench.audit.audited_model import AuditedModel, load_audited
-from bench.audit.clock import OutOfTime, check, until
-from bench.audit.evidence import recover
-from bench.audit.labels import label
+from bench.audit.augmenting import named_augmentation, on_batches
+from bench.audit.evidence import matching_seconds, recoveries
+from bench.audit.exposing import Exposing
+from bench.audit.file_reader import chosen_transform
+from bench.audit.membership import USUAL_TOLERANCE
 from bench.audit.output import Audit, conclude, write_audit
-from bench.audit.owner_data import chosen_transform, read_owner_data
+from bench.audit.owner_data import read_owner_data
 from bench.audit.request import AuditRequest
-from bench.audit.verdict import HEADLINES, Evidence
-from bench.errors import InputError
+from bench.audit.stages import Progress, Stages
+from bench.audit.verdict import Evidence
+from bench.errors import InputError, describe
 from bench.machine import default_threads, keep_freed_memory
 from bench.pipeline.steps import numerics
 from bench.planning.request import check_count, check_device
-from bench.scoring.exposure import exposure, gradient_scores, loss_scores
+from bench.scoring.exposure import FALSE_ALARMS
 from bench.storage.results import refuse_overwriting
 from bench.storage.store import prepare_folder
 from bench.terminal import say, stage, warn
 
 MOST_RETURNED, MOST_NAMED = 2000, 20
-# Scoring's time, at a guess: in passes of the model over the files, and per value of each file.
-EXPOSURE_PASSES, MATCHING_SECONDS = 10, 2e-6
-MOST_RESERVED, OVERTIME = 0.4, 0.1  # for scoring: of the time that is left; of the limit, past it
+# The most that each stage may take of the time that is left. Exposure comes before the attacks,
+# since it is quick and nearly always applies.
+OPENING, SURVEYING, EXPOSING, EXPOSING_ALONE, MATCHING = 0.25, 0.4, 0.7, 0.97, 0.25
+USUAL_CANDIDATES, OVERTIME = 300, 3.0  # that matching keeps time for; the seconds that it may add
 
 
-class _Stages:
-    """Runs each stage within its time, and notes in the evidence those that did not end."""
+class _Auditor:
+    def __init__(
+        self, request: AuditRequest, audited: AuditedModel, augment: list[Any], started: float
+    ) -> None:
+        self.request, self.audited, self.augment = request, audited, on_batches(augment, audited)
+        self.evidence = Evidence(with_files=bool(request.train_data))
+        self.stages = Stages(started, request.time_limit, request.quiet, self.evidence.gaps)
 
-    def __init__(self, request: AuditRequest, started: float) -> None:
-        self.request, self.evidence, self.interrupted = request, Evidence(), False
-        self.end = started + (request.time_limit or math.inf)
-        self.last = self.end + OVERTIME * (request.time_limit or 0)
+    def read(self, progress: Progress) -> None:
+        end = self.stages.after(OPENING)
+        self.evidence.data = read_owner_data(self.request, self.audited, progress, end)
 
     @contextlib.contextmanager
-    def _noting(self, title: str) -> Iterator[None]:
+    def _on_a_strange_model(self, title: str) -> Iterator[None]:
+        """Its code may refuse a gradient or a batch. The other stages still have their say."""
         try:
             yield
-        except OutOfTime:
-            self.evidence.gaps.append(f"Time ran out while {title}.")
-        except KeyboardInterrupt:
-            self.interrupted = True
-            self.evidence.gaps.append(f"The audit was interrupted while {title}.")
+        except InputError:
+            raise
+        except Exception as error:
+            self.evidence.gaps.append(f"{title} failed: {describe(error)}.")
 
-    def run(self, title: str, end: float, work: Callable[[Callable[..., None]], None]) -> None:
-        with self._noting(title), stage(title, self.request.quiet) as show, until(end):
+    def survey(self, _: Progress) -> None:
+        with self._on_a_strange_model("Looking for the start"):
+            self.evidence.survey = survey_of(self.audited.target)
 
-            def progress(share: float = 0.0) -> None:
-                show(share)
-                check(end)
+    def _start(self) -> tuple[str, nn.Module | None]:
+        target, survey, found = self.audited.target, self.evidence.survey, self.evidence.found
+        rewound = survey and survey.start or found and found.start
+        starts = {
+            "initial weights": target.initial_model,
+            "base": target.base_model and (rewound or target.base_model),  # with its head rewound
+            "rewound start": rewound,
+        }
+        return next(((name, start) for name, start in starts.items() if start), ("", None))
 
-            work(progress)
+    def _read_change(self, end: float) -> None:
+        exposing, start = self.evidence.exposing, self._start()
 
+        def work(progress: Progress) -> None:
+            assert exposing
+            with self._on_a_strange_model("Measuring exposure"):
+                exposing.by_change(*start, self.augment, end, progress)
 
-def _read(stages: _Stages, audited: AuditedModel) -> float:
-    """Reads the owner's files, and gives the seconds to keep for scoring them."""
-    evidence, needed = stages.evidence, 0.0
+        if self.evidence.membership:
+            self.stages.run("measuring exposure", end, work)
 
-    def work(progress: Callable[..., None]) -> None:
-        nonlocal needed
-        data = read_owner_data(stages.request, audited, progress)
-        began = time.monotonic()
-        evidence.labelled, evidence.data = label(audited, data), data
-        matching = MATCHING_SECONDS * data.members.pixels.size
-        needed = EXPOSURE_PASSES * (time.monotonic() - began) + matching
+    def expose(self, share: float) -> None:
+        assert self.evidence.data
+        tolerate = self.request.tolerate or USUAL_TOLERANCE
+        exposing = self.evidence.exposing = Exposing(self.audited, self.evidence.data, tolerate)
+        end = self.stages.after(share)
+        self.stages.run("checking the model's fit", end, partial(exposing.by_loss, end))
+        if exposing.labelled and exposing.labelled.misfit and not self.request.quiet:
+            warn(exposing.labelled.misfit)
+        self._read_change(end)
 
-    stages.run("reading the files", stages.end, work)
-    return min(needed, MOST_RESERVED * max(0, stages.end - time.monotonic()))
+    def match(self, progress: Progress) -> None:
+        evidence, membership = self.evidence, self.evidence.membership
+        assert evidence.data and evidence.found
+        unlike = not membership or bool(membership.source or membership.loss.left_out)
+        end = self.stages.end + OVERTIME / 2
+        for each in recoveries(
+            evidence.data, evidence.found, self.audited.target, unlike, end, progress
+        ):
+            evidence.recovery = each
 
-
-def _score(stages: _Stages, audited: AuditedModel) -> None:
-    evidence, target = stages.evidence, audited.target
-    data, labelled, found = evidence.data, evidence.labelled, evidence.found
-    assert data and labelled and found
-    count, sets = len(data.members.names), [data.members.pixels, data.controls.pixels]
-    by_loss = exposure(loss_scores(labelled.logits, labelled.labels), count)
-    evidence.exposure = evidence.loss_exposure = by_loss
-    starts = {"initial weights": target.initial_model, "base": target.base_model}
-    known = [each for each in (starts | {"rewound start": found.start}).items() if each[1]]
-
-    def match(_: object) -> None:
-        evidence.recovery = recover(data, found, target)
-
-    def expose(progress: Callable[..., None]) -> None:
-        name, start = known[0]
-        assert start
-        scores = gradient_scores(
-            target.model, start, sets, labelled.labels, labelled.logits, progress
-        )
-        if scores is not None:
-            evidence.exposure = exposure(scores, count)
-            evidence.exposure_method = f"the change from the {name}"
-
-    stages.run("matching the candidates", math.inf, match)
-    if known and not stages.interrupted:
-        stages.run("measuring exposure", stages.last, expose)
+    def run(self, attacks: list[tuple[str, Attack]]) -> None:
+        evidence, stages, end = self.evidence, self.stages, self.stages.end
+        if evidence.data or not attacks or any(isinstance(each, Auto) for _, each in attacks):
+            stages.run("looking for the start", stages.after(SURVEYING), self.survey)
+        if evidence.data:
+            sought = attacks and (not evidence.survey or evidence.survey.pictures)
+            self.expose(EXPOSING if sought else EXPOSING_ALONE - MATCHING * bool(attacks))
+            needed = matching_seconds(evidence.data, USUAL_CANDIDATES)
+            end = max(end - needed, stages.after(1 - MATCHING))
+        if stages.interrupted:
+            return
+        started, target = self._start()[1], self.audited.target
+        evidence.found = attack_blind(attacks, target, evidence.survey, self.request, end)
+        stopped = bool(evidence.found.having("interrupted"))
+        if evidence.data:
+            stages.run("matching the candidates", stages.end + OVERTIME, self.match)
+        stages.interrupted |= stopped
+        if self._start()[1] and not started:  # an attack of the user's own has found it
+            self._read_change(stages.end)
 
 
 def _check(request: AuditRequest) -> None:
     check_count("candidates", request.candidates, MOST_RETURNED)
     check_count("threads", request.threads)
     check_device(request.device)
-    chosen_transform(request.transform)
+    chosen_transform(request.transform or "crop")
+    if request.tolerate is not None and not FALSE_ALARMS < request.tolerate < 1:
+        raise InputError(
+            "--tolerate is a share between 0.01 and 1, such as 0.05 for 5%: chance alone exposes "
+            "1% of files"
+        )
     if request.time_limit is not None and not request.time_limit > 0:
         raise InputError("--time-limit must be above 0")
     if bool(request.train_data) != bool(request.control_data):
@@ -124,9 +153,10 @@ def _tell(result: Audit, out: Path | None) -> None:
     for line in result.summary["assumptions"]:
         say(f"assumed: {line}", "dim")
     if result.files is not None:
-        for row in result.files[result.files.recovered].head(MOST_NAMED).itertuples():
-            say(f"recovered: {row.file} (SSIM {row.ssim:.2f})")
-    say(f"Verdict: {result.verdict}. {HEADLINES[result.verdict]}", "bold")
+        for row in result.files[result.files.identified].head(MOST_NAMED).itertuples():
+            recovered = f"recovered: {row.file} (SSIM {row.ssim:.2f})"
+            say(recovered if row.recovered else f"identified: {row.file}")
+    say(f"Verdict: {result.verdict}. {result.summary['headline']}", "bold")
     for reason in result.reasons:
         say(reason)
     say(
@@ -150,23 +180,19 @@ def _borrowed(threads: int) -> Iterator[None]:
 def audit(request: AuditRequest, started: float) -> Audit:
     """After Ctrl-C it writes what it has, and then raises KeyboardInterrupt."""
     _check(request)
-    attacks, stages = chosen_attacks(request), _Stages(request, started)
-    evidence = stages.evidence
+    attacks, augment = chosen_attacks(request), named_augmentation(request.augment)
     keep_freed_memory()
     with _borrowed(request.threads or min(torch.get_num_threads(), default_threads())):
         with stage("loading the model", request.quiet):
             audited = load_audited(request)
-        reserved = _read(stages, audited) if request.train_data else 0
+        auditor = _Auditor(request, audited, augment, started)
+        evidence, stages = auditor.evidence, auditor.stages
+        if request.train_data:
+            stages.run("reading the files", stages.end, auditor.read)
         if request.out:
             prepare_folder(request.out)
             (request.out / "audit.json").unlink(missing_ok=True)  # an earlier verdict
-        if evidence.labelled and evidence.labelled.misfit and not request.quiet:
-            warn(evidence.labelled.misfit)
-        if not stages.interrupted:
-            evidence.found = attack_blind(attacks, audited.target, request, stages.end - reserved)
-            stages.interrupted = bool(evidence.found.having("interrupted"))
-            if evidence.data:
-                _score(stages, audited)
+        auditor.run(attacks)
     result = conclude(audited, evidence, request.device, time.monotonic() - started)
     if request.out:
         live = isinstance(request.weights, torch.nn.Module)

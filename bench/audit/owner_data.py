@@ -1,170 +1,113 @@
 """The owner's own images. Only scoring gets them, and nothing that an attack does rests on them."""
 
 import hashlib
+import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.audit.audited_model import AuditedModel, sha256_of
-from bench.audit.loading.zoo import from_file
+from bench.audit.audited_model import AuditedModel
+from bench.audit.file_reader import FileReader, FileSet
 from bench.audit.request import AuditRequest
-from bench.datasets.arrays import (
-    arranged,
-    as_pixels,
-    check_image_shape,
-    full_scale,
-    scaled,
-    tidy_labels,
-)
-from bench.datasets.files import read_files
-from bench.datasets.fitting import Transform, fitted_array
-from bench.datasets.npz import read_npz
+from bench.datasets.arrays import batches, check_image_shape
 from bench.datasets.split import FEWEST_CONTROLS, MOST_CONTROLS
 from bench.errors import InputError
-from bench.scoring.cell import margins, predictions
-from bench.scoring.controls import near_copies
-from bench.scoring.outputs import outputs
+from bench.scoring.controls import copy_groups, near_copies, thumbnails
 
 DARK = 0.1  # no pixel brighter than this suggests a misread scale
+CONTROLS_TIME = 0.4  # of the time for reading, at most
 
 
 @dataclass(frozen=True)
-class Images:
-    """`classes` are as the files name them."""
+class Images(FileSet):
+    """Copies of a file, and the files of a burst, have one number in `groups`."""
 
-    pixels: np.ndarray
-    names: np.ndarray
-    classes: np.ndarray | None
+    groups: np.ndarray
 
     def take(self, rows: Any) -> "Images":
         classes = None if self.classes is None else self.classes[rows]
-        return Images(self.pixels[rows], self.names[rows], classes)
+        return Images(self.pixels.take(rows), self.names[rows], classes, self.groups[rows])
 
 
 @dataclass(frozen=True)
 class OwnerData:
+    """`gaps` says what was not read for lack of time."""
+
     members: Images
     controls: Images
     facts: dict[str, Any]
     notes: list[str]
+    gaps: list[str]
 
 
-def chosen_transform(given: Any) -> Transform:
-    if callable(given) or given in ("crop", "squash"):
-        return given
-    if not str(given).rpartition(":")[0].endswith(".py"):
-        raise InputError(f"--transform {given!r} must be crop, squash or FILE.py:NAME")
-    return from_file(str(given), "--transform")
+def _ordered(files: FileSet, reader: FileReader) -> tuple[Images, np.ndarray]:
+    """In an order that only their content sets, and with the fingerprints that set it."""
+    prints, brightest = [], 0.0
+    for batch in batches(files.pixels):
+        brightest = max(brightest, float(batch.max()))
+        levels = (batch * 255).round().astype(np.uint8)
+        prints += [hashlib.sha256(image.tobytes()).hexdigest() for image in levels]
+        reader.tick()
+    if brightest < DARK:
+        reader.notes.append("The images are nearly black: their scale may have been misread.")
+    order, same = np.argsort(prints, kind="stable"), np.unique(prints, return_inverse=True)[1]
+    images = Images(files.pixels, files.names, files.classes, same)
+    return images.take(order), np.array(prints)[order]
 
 
-class _Reader:
-    """Reads the training files and the controls in one way."""
-
-    def __init__(
-        self, audited: AuditedModel, transform: Transform, tick: Callable[[], object]
-    ) -> None:
-        self.audited, self.transform, self.tick = audited, transform, tick
-        self.shape = audited.target.input_shape
-        self.upright: bool | None = None
-        self.notes: list[str] = []
-        self.facts: dict[str, Any] = {"unread": []}
-
-    def _sureness(self, raw: np.ndarray) -> float:
-        raw = self._unnormalised(raw)
-        logits = outputs(self.audited.target.model, scaled(raw, full_scale(raw)))
-        return float(margins(logits, predictions(logits))[1].mean())
-
-    def _unnormalised(self, raw: np.ndarray) -> np.ndarray:
-        """A training transform often ends with the normalisation, which the model has already."""
-        if callable(self.transform) and raw.dtype.kind == "f" and raw.min() < -0.01:
-            return raw * self.audited.std.numpy() + self.audited.mean.numpy()
-        return raw
-
-    def folder(self, flag: str, path: Path) -> Images:
-        upright = self.upright is not False
-        files = read_files(path, self.shape, self.transform, upright, self.tick)
-        if files.turned.any() and self.upright is None:
-            stored = read_files(path, self.shape, self.transform, False, self.tick)
-            first, second = (self._sureness(each.raw[files.turned]) for each in (files, stored))
-            self.upright = first >= second
-            files = files if self.upright else stored
-            self.notes.append(
-                f"{flag}: {files.turned.sum()} file(s) have an EXIF orientation. It was "
-                f"{'obeyed' if self.upright else 'ignored'}, since the model is surer that way."
-            )
-        how = self.transform if isinstance(self.transform, str) else "the given transform"
-        self.notes += [f"{flag}: {files.resized} file(s) were resized by {how}."] * bool(
-            files.resized
-        )
-        self.notes += [f"{flag}: {files.unread_summary}."] * bool(files.unread)
-        self.facts["unread"] += [f"{path.name}/{name}" for name in files.unread]
-        classes = files.classes and np.array(files.classes)
-        return Images(self._unnormalised(files.raw), np.array(files.names, object), classes)  # type: ignore[arg-type]
-
-    def archive(self, flag: str, path: Path, part: str) -> Images:
-        found = read_npz(path, part)
-        raw = arranged(found.images, self.shape)
-        labels = None if found.labels is None else tidy_labels(found.labels, len(raw))
-        self.notes += [f"{flag}: the images are the array {found.key!r}."] * (found.key != "images")
-        if raw.shape[2:] != self.shape[1:]:
-            self.notes.append(f"{flag}: its images of {raw.shape[2]}x{raw.shape[3]} were resized.")
-        return Images(raw, np.array([f"{path.name}[{i}]" for i in range(len(raw))], object), labels)
-
-    def read(self, part: str, path: Path) -> Images:
-        flag = f"--{part}-data"
-        try:
-            images = self.folder(flag, path) if path.is_dir() else self.archive(flag, path, part)
-            full_scale(images.pixels)
-        except InputError as error:
-            raise InputError(f"{flag}: {error}") from None
-        files = [path / name for name in images.names] if path.is_dir() else [path]
-        self.facts[f"{part}_data_sha256"] = sha256_of(files)
-        return images
-
-    def tidy(self, images: Images, other: Images) -> Images:
-        """On one scale with the other set, and in an order that only their content sets."""
-        alike = [e.pixels for e in (images, other) if e.pixels.dtype == images.pixels.dtype]
-        white = max(map(full_scale, alike if alike[0].dtype.str[1:] == "u2" else alike[:1]))
-        note = f"A pixel value of {white} was taken for white."
-        self.notes += [note] * (white > 1 or alike[0].dtype.kind in "iu") * (white != 255)
-        pixels = fitted_array(scaled(images.pixels, white), self.shape, self.transform)
-        pixels = self._unnormalised(pixels)
-        if as_pixels(pixels.max(keepdims=True)).item() < DARK:
-            self.notes.append("The images are nearly black: their scale may have been misread.")
-        prints = [_fingerprint(image) for image in pixels]
-        return replace(images, pixels=pixels).take(np.argsort(prints, kind="stable"))
+def _grouped(images: Images, small: np.ndarray, others: np.ndarray, reader: FileReader) -> Images:
+    """Exact copies are in groups already. Near ones join them."""
+    _, first, same = np.unique(images.groups, return_index=True, return_inverse=True)
+    distinct = small if len(first) == len(small) else small[first]
+    return replace(images, groups=copy_groups(distinct, others, reader.tick)[same])
 
 
-def _fingerprint(image: np.ndarray) -> str:
-    return hashlib.sha256((as_pixels(image) * 255).round().astype(np.uint8).tobytes()).hexdigest()
+def _read_both(request: AuditRequest, reader: FileReader, end: float) -> list[FileSet]:
+    assert request.train_data and request.control_data
+    now = time.monotonic()
+    training = reader.read("train", request.train_data, now + (1 - CONTROLS_TIME) * (end - now))
+    sets = [training, reader.read("control", request.control_data, end)]
+    if all(files.pixels.dtype.str[1:] == "u2" for files, _ in sets):  # these share one scale
+        sets = [(files, max(white for _, white in sets)) for files, _ in sets]
+    return [reader.tidy(*each) for each in sets]
 
 
 def read_owner_data(
-    request: AuditRequest, audited: AuditedModel, tick: Callable[[], object]
+    request: AuditRequest, audited: AuditedModel, tick: Callable[[], object], end: float = math.inf
 ) -> OwnerData:
-    assert request.train_data and request.control_data
+    """No file is opened after the time `end`."""
     check_image_shape(audited.target.input_shape)
-    reader = _Reader(audited, chosen_transform(request.transform), tick)
-    raw = reader.read("train", request.train_data), reader.read("control", request.control_data)
-    members, controls = reader.tidy(*raw), reader.tidy(*raw[::-1])
-    given, seen = len(controls.names), set(map(_fingerprint, members.pixels))
-    unseen = [i for i, image in enumerate(controls.pixels) if _fingerprint(image) not in seen]
-    controls = controls.take(unseen[:MOST_CONTROLS])
-    if unseen:
-        controls = controls.take(~near_copies(members.pixels, controls.pixels))
+    reader = FileReader(audited, request.transform, tick)
+    (members, seen), (controls, prints) = (
+        _ordered(files, reader) for files in _read_both(request, reader, end)
+    )
+    given, unseen = len(prints), np.flatnonzero(~np.isin(prints, seen))
+    controls, own = controls.take(unseen[:MOST_CONTROLS]), thumbnails(members.pixels)
+    if len(unseen):
+        controls = controls.take(~near_copies(own, controls.pixels, tick))
     if (used := len(controls.names)) < FEWEST_CONTROLS:
         raise InputError("--control-data needs 2 or more images that are not in --train-data")
-    spare = max(0, len(unseen) - MOST_CONTROLS)
+    others = thumbnails(controls.pixels)
+    members = _grouped(members, own, others, reader)
+    controls = _grouped(controls, others, own[:MOST_CONTROLS], reader)
+
+    spare, notes = max(0, len(unseen) - MOST_CONTROLS), reader.notes
     if copies := given - spare - used:
-        note = (
+        notes.append(
             f"{copies} control(s) are copies or near copies of training files, and were set aside."
         )
-        reader.notes.append(note)
-    reader.notes += [f"{spare} controls past the first {MOST_CONTROLS} were not used."] * bool(
-        spare
-    )
-    facts = reader.facts | {"files": len(members.names), "controls": used, "near_copies": copies}
-    return OwnerData(members, controls, facts, list(dict.fromkeys(reader.notes)))
+    if repeats := used - len(set(controls.groups)):
+        notes.append(f"{repeats} control(s) are copies or near copies of others, and count once.")
+    if spare:
+        notes.append(f"{spare} controls past the first {MOST_CONTROLS} were not used.")
+    short = "Time was short, so only a random sample of {} was read: {} files, and not {} more."
+    if left := reader.untouched["control"]:
+        notes.append(short.format("--control-data", given, left))
+    gaps = [short.format("--train-data", len(seen), reader.untouched["train"])]
+    facts = reader.facts | {"files": len(seen), "controls": used, "near_copies": copies}
+    facts["distinct_files"] = len(set(members.groups))
+    notes = list(dict.fromkeys(notes))
+    return OwnerData(members, controls, facts, notes, gaps * bool(reader.untouched["train"]))

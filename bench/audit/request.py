@@ -20,7 +20,7 @@ class AuditRequest:
     base: Any = None
     initial: Any = None
     resize: int | None = None
-    transform: Any = "crop"
+    transform: Any = None
     train_data: Path | None = None
     control_data: Path | None = None
     attacks: Sequence[Any] = ()
@@ -30,3 +30,5 @@ class AuditRequest:
     device: str = "cpu"
     threads: int | None = None
     quiet: bool = False
+    augment: Any = ()
+    tolerate: float | None = None

@@ -2,30 +2,38 @@
 
 from dataclasses import dataclass, field
 
-from bench.audit.attacking import Findings
+from bench.audit.attacking import Findings, Survey
 from bench.audit.evidence import Recovery
-from bench.audit.labels import Labelled
+from bench.audit.exposing import Exposing
+from bench.audit.membership import Membership
 from bench.audit.owner_data import OwnerData
 from bench.scoring.controls import FEW
-from bench.scoring.exposure import FEWEST_CONTROLS, Exposure
 
-SUSPECT_FROM = 3  # confident candidates
-EXPOSURE_CHANCE, LEAST_EXPOSED = 0.001, 0.05  # less than this share may be a difference of source
+SUSPECT_FROM = 3  # candidates that runs agree on
 HEADLINES = {
-    "leaks": "This model gives away its training files.",
+    "pictures": "This model gives away its training files: pictures of them were rebuilt.",
+    "embeddings": "This model gives away embeddings of its training files. No picture was rebuilt.",
+    "membership": "This model reveals which files it was trained on. No picture was rebuilt.",
     "suspect": "This model seems to give away training images.",
-    "nothing-found": "These attacks found nothing in this model.",
+    "nothing-found": "This audit could have found a leak, and found none.",
     "inconclusive": "This audit could not decide.",
 }
 REMEDIES = [
-    "Do not release these weights if the training images are private.",
     "Retrain with DP-SGD, the only defence that carries a guarantee, or on many more images.",
     "If the model was trained from scratch, draw its start from a secure generator as well.",
 ]
+WITHHOLD = "Do not release these weights if the training images are private."
 ADVICE = {
-    "leaks": REMEDIES,
+    "pictures": [WITHHOLD, *REMEDIES],
+    "embeddings": [WITHHOLD, *REMEDIES],
+    "membership": [
+        "Do not release these weights if it is private that an image was used for training. "
+        "Anyone who holds an image can test for it.",
+        *REMEDIES,
+    ],
     "suspect": [
         "Look at the candidates. Give --train-data and --control-data to see which files leak.",
+        WITHHOLD,
         *REMEDIES,
     ],
     "nothing-found": ["Keep this report with the release, and audit again after every retraining."],
@@ -37,85 +45,167 @@ ADVICE = {
 class Evidence:
     """All that the stages found. A stage that did not end leaves None, and a line in `gaps`."""
 
-    found: Findings | None = None
+    with_files: bool = False
     data: OwnerData | None = None
-    labelled: Labelled | None = None
+    survey: Survey | None = None
+    exposing: Exposing | None = None
+    found: Findings | None = None
     recovery: Recovery | None = None
-    exposure: Exposure | None = None
-    loss_exposure: Exposure | None = None
-    exposure_method: str = "the loss"
     gaps: list[str] = field(default_factory=list)
 
+    @property
+    def membership(self) -> Membership | None:
+        return self.exposing.membership if self.exposing else None
 
-def _measured(evidence: Evidence) -> tuple[bool, list[str]]:
-    """Whether the owner's files leak, and the figures in words."""
-    leaks, lines = False, []
-    if recovery := evidence.recovery:
-        own, decoys = recovery.matches.recovered, recovery.decoys.recovered
-        leaks = recovery.clear or recovery.embeddings_clear
+
+@dataclass(frozen=True)
+class Verdict:
+    """`found` is what leaks, the worst first."""
+
+    word: str
+    reasons: list[str]
+    found: list[str] = field(default_factory=list)
+
+    @property
+    def headline(self) -> str:
+        return HEADLINES[[*self.found, self.word][0]]
+
+    @property
+    def advice(self) -> list[str]:
+        return ADVICE[[*self.found, self.word][0]]
+
+
+def _matched(evidence: Evidence) -> list[str]:
+    recovery, data = evidence.recovery, evidence.data
+    if not (recovery and data and evidence.found and len(evidence.found.images)):
+        return []
+    own, decoys = recovery.matches, recovery.decoys
+    lines = [
+        f"{own.identified.sum()} of {len(own.identified)} training images were identified by a "
+        f"candidate, and {own.recovered.sum()} of those recovered. Of {len(decoys.identified)} "
+        f"decoys, {decoys.identified.sum()} and {decoys.recovered.sum()} passed the same tests."
+        + " Chance could explain that many."
+        * (bool(own.identified.any()) and not (recovery.clear or recovery.generic))
+    ]
+    if recovery.embeddings is not None:
         lines.append(
-            f"{own.sum()} of {len(own)} training images were recovered, and {decoys.sum()} of "
-            f"{len(decoys)} decoys passed the same test."
-            + " Chance could explain that many."
-            * (bool(own.any()) and not recovery.clear)
+            f"Recovered embeddings match {recovery.embeddings.sum()} training files, and "
+            f"{recovery.false_embeddings} decoys."
         )
-        if recovery.embeddings is not None:
-            lines.append(
-                f"Recovered embeddings match {recovery.embeddings.sum()} training files, and "
-                f"{recovery.false_embeddings} decoys."
-            )
-    if exposure := evidence.exposure:
-        exposed = exposure.exposed
-        leaks |= exposure.chance < EXPOSURE_CHANCE and exposed.mean() >= LEAST_EXPOSED
-        told = f"By {evidence.exposure_method}, {exposed.sum()} of {len(exposed)} training files"
-        if exposure.interval:
-            low, high = exposure.interval
-            told += (
-                f" are exposed: they can be told from unseen images at 1% false alarms "
-                f"({exposed.mean():.0%}; 95% interval {low:.0%} to {high:.0%})."
-            )
-        else:
-            told += (
-                " score above every control. There are too few controls to give a rate of "
-                f"exposure: it takes {FEWEST_CONTROLS}."
-            )
-        lines.append(told)
-    if evidence.data and (count := len(evidence.data.controls.names)) < FEW:
+    if own.identified.any() and (count := len(data.controls.names)) < FEW:
         lines.append(f"With only {count} controls, a generic picture can pass as recovered.")
-    return leaks, lines
+    return lines
 
 
-def judge(evidence: Evidence) -> tuple[str, list[str]]:
-    """What was found outranks what was left undone, and both are always said."""
-    found, (leaks, lines) = evidence.found, _measured(evidence)
-    undone = list(evidence.gaps)
-    if evidence.labelled and evidence.labelled.misfit:
-        undone.append(evidence.labelled.misfit)
+def _attacks(found: Findings | None) -> tuple[list[str], list[str]]:
+    """What there is to say of them, and what they left undone."""
     if not found:
-        return "inconclusive", lines + undone
-    for attack in found.having("failed", "timeout", "interrupted"):
-        undone.append(f"The attack {attack['name']} did not end: {attack['reason']}.")
+        return [], []
     skips = [
         f"The attack {a['name']} does not suit it: {a['reason']}." for a in found.having("skipped")
     ]
-    if len(skips) == len(found.attacks):
-        undone.append("No image was sought. If the model was fine-tuned, give --base.")
-    agreed = f"Independent runs agree on {found.confident} candidates that look like images."
-    suspect = found.confident >= SUSPECT_FROM
-    if leaks:
-        return "leaks", lines + skips + undone
-    if suspect and not evidence.recovery:
-        return "suspect", [agreed, *lines, *skips, *undone]
-    if suspect:
-        undone.append(f"{agreed} They do not match these files: were others trained on too?")
-    elif not evidence.data and found.embeddings is not None:
-        undone.append("Embeddings were rebuilt, and only --train-data can show what they match.")
-    elif not evidence.data and not found.judged and found.having("ok"):
-        undone.append("One run has no other to agree with. Add an --attack, or give --train-data.")
-    elif found.having("ok") and not len(found.images):
-        lines.append("Result: no signal found. The weights that were read look like random ones.")
-    elif found.having("ok") and not evidence.data:
-        lines.append(f"Of {len(found.images)} candidates, runs agree on only {found.confident}.")
-    if not evidence.data:
-        lines.append("With no training files, exposure was not measured.")
-    return "inconclusive" if undone else "nothing-found", skips + undone + lines
+    reach = [f"{found.beyond_reach[:1].upper()}{found.beyond_reach[1:].rstrip('.')}."]
+    stopped = found.having("failed", "timeout", "interrupted")
+    return skips + reach * bool(found.beyond_reach), [
+        f"The attack {a['name']} did not end: {a['reason']}." for a in stopped
+    ]
+
+
+def _unsought(found: Findings | None) -> list[str]:
+    """Why the search for pictures, where one applies, could not have found a leak."""
+    if not found or not found.usual:
+        return ["Only `auto`, at its usual effort, can clear a model of pictures. It was not run."]
+    return []
+
+
+def _with_files(evidence: Evidence) -> Verdict:
+    found, recovery, membership = evidence.found, evidence.recovery, evidence.membership
+    exposing, survey, (notes, undone) = evidence.exposing, evidence.survey, _attacks(found)
+    kinds = {
+        "pictures": recovery and recovery.clear,
+        "embeddings": recovery and recovery.embeddings_clear,
+        "membership": membership and membership.leaks,
+    }
+    undone += evidence.gaps + (evidence.data.gaps if evidence.data else [])
+    lines = _matched(evidence)
+    if exposing and exposing.labelled:
+        exposed = (membership.lines if membership else []) + exposing.lines
+        lines = lines + exposed if kinds["pictures"] else exposed + lines
+        undone += exposing.gaps + list(filter(None, [exposing.labelled.misfit]))
+    if recovery and recovery.sample:
+        undone.append(recovery.sample)
+    if survey and not survey.pictures or found and found.beyond_reach:
+        notes.append(
+            "No attack on pictures applies to this model, so its pictures were not ruled out."
+        )
+    elif not (found and found.attacks):
+        notes.append("No picture was sought.")
+    if leaks := [kind for kind, shown in kinds.items() if shown]:
+        return Verdict("leaks", lines + notes + undone, leaks)
+
+    undone += membership.doubts if membership else []
+    if exposing and exposing.labelled and exposing.labelled.accuracy is None:
+        undone.append(
+            "Nothing shows that the model was read right: with a wrong --mean, --std or "
+            "--transform, a leak would be missed. Give the training files' labels, as class "
+            "folders or an array, so that the model's fit can be checked."
+        )
+    if not (survey and not survey.pictures):
+        undone += _unsought(found)
+    if found and found.cut:
+        undone.append(f"--candidates left {found.cut} candidates unmatched. Leave it out.")
+    if recovery and recovery.generic:
+        undone.append(
+            "Candidates match training files better than controls, but fit other training files as "
+            "well. Give controls of every class, from the same source."
+        )
+    if found and found.agreed >= SUSPECT_FROM and recovery:
+        notes.append(
+            f"Runs agree on {found.agreed} candidates that match none of these files clearly. "
+            "They may be class averages; or were other files trained on too?"
+        )
+    passed = membership and recovery and not undone
+    return Verdict("nothing-found" if passed else "inconclusive", undone + lines + notes)
+
+
+def _blind(evidence: Evidence) -> Verdict:
+    found, survey, (notes, undone) = evidence.found, evidence.survey, _attacks(evidence.found)
+    undone += evidence.gaps
+    notes.append("With no training files, exposure was not measured.")
+    agreed = (
+        found and f"Independent runs agree on {found.agreed} candidate(s) that look like images."
+    )
+    if not (found and agreed):
+        return Verdict("inconclusive", undone + notes)
+    if found.agreed >= SUSPECT_FROM:
+        return Verdict("suspect", [agreed, *undone, *notes])
+    check = "Give --train-data and --control-data"
+    if survey and survey.untrained:
+        notes.insert(0, "Result: no signal found. The weights are those of an untrained network.")
+    elif found.embeddings is not None:
+        undone.append(f"Embeddings were rebuilt. {check} to see what they match.")
+    elif survey and not survey.pictures or found.beyond_reach:
+        base = "" if found.beyond_reach else " If it was fine-tuned, give --base."
+        undone.append(
+            f"No attack on pictures applies to this model.{base} {check} to measure exposure."
+        )
+    elif unsought := _unsought(found):
+        undone += unsought
+    elif found.agreed:
+        undone.append(f"{agreed} That is too few to be sure. {check}.")
+    elif len(found.images) and found.lone:
+        undone.append(f"One run made the candidates, and no other could confirm them. {check}.")
+    elif len(found.images):
+        notes.insert(0, f"Runs agree on none of {len(found.images) + found.cut} candidates.")
+    elif not undone:
+        notes.insert(
+            0, "Result: no signal found. The weights that were read look like random ones."
+        )
+    if found.cut:
+        undone.append(f"--candidates left out {found.cut} candidates. Leave it out.")
+    return Verdict("inconclusive" if undone else "nothing-found", undone + notes)
+
+
+def judge(evidence: Evidence) -> Verdict:
+    """What was found outranks what was left undone, and both are always said."""
+    return _with_files(evidence) if evidence.with_files else _blind(evidence)

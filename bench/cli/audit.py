@@ -36,10 +36,25 @@ def audit(
     train_data: Annotated[File, option("An .npz or a folder, to score against.")] = None,
     control_data: Annotated[File, option("Images that the model never saw.")] = None,
     transform: Annotated[
-        str,
-        option("How files get the shape; crop if not given.", metavar="crop|squash|FILE.py:NAME"),
-    ] = "crop",
-    attacks: Annotated[Many, option("Use this instead of auto; repeatable.", "--attack")] = None,
+        Text,
+        option(
+            "How files get the shape; by default the model's own way, or crop.",
+            metavar="crop|squash|FILE.py:NAME",
+        ),
+    ] = None,
+    augment: Annotated[
+        Many,
+        option(
+            "What training did to each image; repeatable. By default the usual ways are tried.",
+            metavar="crop|flip|none|FILE.py:NAME",
+        ),
+    ] = None,
+    tolerate: Annotated[
+        float | None, option("The share of exposed files to accept; 0.05.", metavar="RATE")
+    ] = None,
+    attacks: Annotated[
+        Many, option("Use this instead of auto; repeatable. none: exposure alone.", "--attack")
+    ] = None,
     plugins: Plugins = None,
     candidates: Annotated[Count, option("The most to return.", metavar="M")] = None,
     time_limit: Annotated[
@@ -71,6 +86,8 @@ def audit(
         initial=initial,
         resize=resize,
         transform=transform,
+        augment=augment or (),
+        tolerate=tolerate,
         train_data=train_data,
         control_data=control_data,
         attacks=attacks or (),

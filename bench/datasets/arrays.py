@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bench.datasets.stack import Pixels
 from bench.errors import InputError
 from bench.limits import MAX_IMAGE_VALUES, MIN_IMAGE_SIDE
 
@@ -50,16 +51,29 @@ def _channels_first(images: np.ndarray) -> np.ndarray:
     return images if first else images.transpose(0, 3, 1, 2)
 
 
-def full_scale(images: np.ndarray) -> int:
+def parts(images: Pixels) -> Iterator[np.ndarray]:
+    """The images as they are, a few at a time."""
+    step = max(1, BATCH_VALUES // max(1, int(np.prod(images.shape[1:]))))
+    return (images[start : start + step] for start in range(0, len(images), step))
+
+
+def extremes(images: Pixels) -> tuple[float, float]:
+    ends = np.array([(part.min(), part.max()) for part in parts(images)])
+    return float(ends.min()), float(ends.max())
+
+
+def full_scale(images: Pixels) -> int:
     """The value that stands for white in these images, judged from all of them together."""
     if images.dtype.kind not in "biuf":
         raise InputError(f"images must be numbers, not {images.dtype}")
-    low, high = float(images.min()), float(images.max())
+    low, high = extremes(images)
     if not np.isfinite([low, high]).all():
         raise InputError("images hold NaN or infinite values")
     if low >= -ROUNDING and high <= 1 + ROUNDING:
         return 1
-    whole = images.dtype.kind != "f" or np.allclose(images, images.round(), rtol=0, atol=ROUNDING)
+    whole = images.dtype.kind != "f" or all(
+        np.allclose(part, part.round(), rtol=0, atol=ROUNDING) for part in parts(images)
+    )
     if whole and low >= 0 and high <= (65535 if images.dtype.str[1:] == "u2" else 255):
         return next(2**bits - 1 for bits in DEPTHS if high < 2**bits)
     raise InputError(
@@ -111,14 +125,13 @@ def as_pixels(images: np.ndarray) -> np.ndarray:
     return pixels / 255 if images.dtype == np.uint8 else pixels
 
 
-def batches(images: np.ndarray) -> Iterator[np.ndarray]:
+def batches(images: Pixels) -> Iterator[np.ndarray]:
     """Tidy images as pixels, a few at a time, so that no float copy of them all is made."""
-    step = max(1, BATCH_VALUES // max(1, int(np.prod(images.shape[1:]))))
-    return (as_pixels(images[start : start + step]) for start in range(0, len(images), step))
+    return map(as_pixels, parts(images))
 
 
-def mean_image(images: np.ndarray) -> np.ndarray:
-    return np.sum([each.sum(0) for each in batches(images)], 0) / np.float32(len(images))
+def mean_image(images: Pixels) -> np.ndarray:
+    return np.asarray(sum(each.sum(0) for each in batches(images))) / np.float32(len(images))
 
 
 def tidy_labels(raw: Any, count: int) -> np.ndarray:

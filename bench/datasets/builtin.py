@@ -146,7 +146,7 @@ class Folder(Dataset):
         if not files.classes:
             raise InputError(f"{folder} has images outside its class folders, so without a label")
         numbered = all(name.isdecimal() for name in files.classes)
-        return files.raw, list(map(int, files.classes)) if numbered else files.classes
+        return files.raw[:], list(map(int, files.classes)) if numbered else files.classes
 
     def load_near(self, side: int) -> tuple[Any, Any]:
         return self.model_copy(update={"size": self.size or side}).load()

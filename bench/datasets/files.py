@@ -1,7 +1,10 @@
 """A user's folder of images, by class or flat. Every file in it is read, or named as not read."""
 
+import math
+import random
+import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +14,7 @@ from PIL import ExifTags, Image, ImageOps
 from bench.datasets.arrays import as_pixels, check_image_shape, full_scale, scaled
 from bench.datasets.fitting import Transform, fitted
 from bench.datasets.formats import check_size
+from bench.datasets.stack import Spool, Stack
 from bench.errors import InputError
 from bench.limits import MAX_IMAGE_VALUES
 
@@ -20,13 +24,17 @@ UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBom
 
 @dataclass(frozen=True)
 class ImageFiles:
-    """`raw` has the files' own values. `turned` marks those with an EXIF orientation."""
+    """`raw` has the files' own values. `turned` marks those with an EXIF orientation.
 
-    raw: np.ndarray
+    `untouched` counts the files that there was no time for.
+    """
+
+    raw: Stack
     names: list[str]
     turned: np.ndarray
     resized: int
     unread: list[str]
+    untouched: int
 
     @property
     def classes(self) -> list[str] | None:
@@ -53,11 +61,17 @@ def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
         yield from _files(entry, (*above, real)) if entry.is_dir() else [entry]
 
 
-def _opened(folder: Path, unread: list[str]) -> Iterator[tuple[str, Image.Image]]:
-    """Files are told by their content, not by their suffix."""
+def _listed(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"{folder} does not exist, or is not a folder")
-    for file in _files(folder):
+    return list(_files(folder))
+
+
+def _opened(
+    folder: Path, files: Iterable[Path], unread: list[str]
+) -> Iterator[tuple[str, Image.Image]]:
+    """Files are told by their content, not by their suffix."""
+    for file in files:
         name = file.relative_to(folder)
         if any(part.startswith((".", "__MACOSX")) for part in name.parts):
             unread.append(f"{name.as_posix()} (hidden)")
@@ -78,7 +92,8 @@ def _opened(folder: Path, unread: list[str]) -> Iterator[tuple[str, Image.Image]
 
 def natural_shape(folder: Path, side: int | None) -> tuple[int, ...]:
     """Colour if any file is. The files' own size, if they share one and no `side` is given."""
-    kinds = {(image.size, Image.getmodebase(image.mode)) for _, image in _opened(folder, [])}
+    opened = _opened(folder, _listed(folder), [])
+    kinds = {(image.size, Image.getmodebase(image.mode)) for _, image in opened}
     channels, sizes = 1 if all(base == "L" for _, base in kinds) else 3, {size for size, _ in kinds}
     width, height = sizes.pop() if len(sizes) == 1 and not side else (side or USUAL_SIDE,) * 2
     if not side and channels * height * width > MAX_IMAGE_VALUES:
@@ -92,12 +107,21 @@ def read_files(
     transform: Transform = "crop",
     upright: bool = True,
     tick: Callable[[], object] = lambda: None,
+    *,
+    only: Iterable[str] | None = None,
+    end: float = math.inf,
+    streamed: bool = False,
 ) -> ImageFiles:
-    """Every image under a folder, at that shape. `upright` obeys each file's EXIF orientation."""
+    """Every image under a folder, at that shape. `upright` obeys each file's EXIF orientation.
+
+    Reading stops at the time `end`, and has then taken a random sample.
+    """
     check_image_shape(shape)
+    files = _listed(folder) if only is None else [folder / name for name in only]
+    waiting = iter(files if math.isinf(end) else random.Random(0).sample(files, len(files)))
     unread: list[str] = []
-    images, names, turned, resized = [], [], [], 0
-    for name, image in _opened(folder, unread):
+    images, names, turned, resized = Spool(), [], [], 0
+    for name, image in _opened(folder, waiting, unread):
         try:
             with warnings.catch_warnings(action="ignore"):  # of odd metadata
                 tagged = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
@@ -109,29 +133,33 @@ def read_files(
         if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
             unread.append(f"{name} (all but its first frame)")
         try:
-            images.append(fitted(shown or image, shape, transform))
+            images.add(fitted(shown or image, shape, transform))
         except InputError as error:
             raise InputError(f"{folder / name}: {error}") from None
         names.append(name)
         turned.append(tagged)
         resized += (image.height, image.width) != shape[1:]
-        check_size(folder, len(images) * images[-1].nbytes)
+        check_size(folder, images.size, streamed)
         tick()
+        if time.monotonic() > end:
+            break
     if not names:
         raise InputError(f"{folder} holds no images" + f": {', '.join(unread[:3])}" * bool(unread))
-    return ImageFiles(_stacked(images), names, np.array(turned), resized, unread)
+    return ImageFiles(
+        _stacked(images), names, np.array(turned), resized, sorted(unread), len([*waiting])
+    )
 
 
-def _stacked(images: list[np.ndarray]) -> np.ndarray:
+def _stacked(images: Spool) -> Stack:
     """Files of several depths are brought to floats, each depth by a scale of its own."""
-    kinds = {image.dtype for image in images}
-    if len(kinds) == 1:
-        return np.stack(images)
-    white = {k: full_scale(np.stack([each for each in images if each.dtype == k])) for k in kinds}
-    return np.stack([as_pixels(scaled(image, white[image.dtype])) for image in images])
+    stack, kinds = images.stack(), [kind for _, _, kind in images.entries]
+    if len(set(kinds)) == 1:
+        return stack
+    white = {k: full_scale(stack.take([each == k for each in kinds])) for k in set(kinds)}
+    return Stack.of(as_pixels(scaled(stack[[i]], white[kind])) for i, kind in enumerate(kinds))
 
 
 def read_folder(folder: Path, shape: tuple[int, ...]) -> tuple[np.ndarray, list[str]]:
     """A folder's pixels in [0, 1], and each image's path in it."""
     files = read_files(folder, shape)
-    return as_pixels(scaled(files.raw, full_scale(files.raw))), files.names
+    return as_pixels(scaled(files.raw[:], full_scale(files.raw))), files.names

@@ -47,13 +47,17 @@ def fitted(image: Image.Image, shape: tuple[int, ...], transform: Transform) -> 
     return pixels.repeat(channels // len(pixels), 0)
 
 
+def pillow_images(images: np.ndarray) -> list[Image.Image]:
+    if images.dtype != np.uint8:
+        images = (images * 255).round().astype(np.uint8)
+    planes = images.transpose(0, 2, 3, 1) if images.shape[1] == 3 else images[:, 0]
+    return [Image.fromarray(each) for each in planes]
+
+
 def fitted_array(images: np.ndarray, shape: tuple[int, ...], transform: Transform) -> np.ndarray:
     """Arranged images at that shape. Those that have its height and width are not transformed."""
     if images.shape[1:] == shape:
         return images
     if images.shape[2:] == shape[1:] and (images == images[:, :1]).all():
         return images[:, :1].repeat(shape[0], 1)
-    if images.dtype != np.uint8:
-        images = (images * 255).round().astype(np.uint8)
-    planes = images.transpose(0, 2, 3, 1) if images.shape[1] == 3 else images[:, 0]
-    return np.stack([fitted(Image.fromarray(each), shape, transform) for each in planes])
+    return np.stack([fitted(each, shape, transform) for each in pillow_images(images)])

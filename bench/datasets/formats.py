@@ -4,14 +4,14 @@ import zipfile
 from pathlib import Path
 
 from bench.errors import InputError
-from bench.limits import MAX_DATASET_BYTES
+from bench.limits import MAX_DATASET_BYTES, MAX_STREAMED_BYTES
 
 FROM_KERAS = 'Export a model to ONNX, as in model.export("model.onnx", format="onnx")'
 
 
-def check_size(path: Path, size: int) -> None:
-    if size > MAX_DATASET_BYTES:
-        raise InputError(f"{path} unpacks to more than the limit of {MAX_DATASET_BYTES >> 30} GiB")
+def check_size(path: Path, size: int, streamed: bool = False) -> None:
+    if size > (most := MAX_STREAMED_BYTES if streamed else MAX_DATASET_BYTES):
+        raise InputError(f"{path} unpacks to more than the limit of {most >> 30} GiB")
 
 
 def refuse_foreign(path: Path) -> None:

@@ -1,14 +1,17 @@
 """Finding the images and their labels in a user's .npz file."""
 
+import math
 import re
 import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bench.datasets.formats import check_size, refuse_foreign
+from bench.datasets.stack import IN_MEMORY, Pixels, Stack
 from bench.errors import InputError, describe
 
 LABELS = re.compile(r"label|target|class|(^|_)y(_|$)|^arr_1$", re.IGNORECASE)
@@ -20,7 +23,7 @@ class Arrays:
     """`unlabelled` says why there are no labels, if there are none."""
 
     key: str
-    images: np.ndarray
+    images: Pixels
     labels: np.ndarray | None
     unlabelled: str = ""
 
@@ -31,7 +34,23 @@ def _one_of(keys: list[str], usual: str, part: str) -> list[str]:
     return [usual] if usual in keys else next(filter(None, named), keys)
 
 
-def _find(arrays: np.lib.npyio.NpzFile, path: Path, part: str) -> Arrays:
+def _streamed(archive: zipfile.ZipFile, path: Path, key: str) -> Stack | None:
+    """A large array of numbers, an image at a time."""
+    name = f"{key}.npy"
+    if name not in archive.namelist() or (size := archive.getinfo(name).file_size) < IN_MEMORY:
+        return None
+    with archive.open(name) as file:
+        if np.lib.format.read_magic(file) == (1, 0):
+            (count, *shape), by_columns, kind = np.lib.format.read_array_header_1_0(file)
+            if shape and not by_columns and kind.kind in "biuf":
+                step = math.prod(shape) * kind.itemsize
+                rows = (np.frombuffer(file.read(step), kind) for _ in range(count))
+                return Stack.of(row.reshape(1, *shape) for row in rows)
+    check_size(path, size)
+    return None
+
+
+def _find(arrays: Any, path: Path, part: str, streamed: bool) -> Arrays:
     def readable(key: str) -> np.ndarray | None:
         try:
             return np.asarray(arrays[key])
@@ -41,8 +60,11 @@ def _find(arrays: np.lib.npyio.NpzFile, path: Path, part: str) -> Arrays:
             raise
 
     others = [key for key in arrays.files if not LABELS.search(key)]
-    found = {key: readable(key) for key in _one_of(others, "images", part)}
-    keys = [key for key, array in found.items() if array is None or array.ndim > 1]
+    found = {
+        key: (_streamed(arrays.zip, path, key) if streamed else None) or readable(key)
+        for key in _one_of(others, "images", part)
+    }
+    keys = [key for key, array in found.items() if array is None or len(array.shape) > 1]
     if len(keys) != 1:
         raise InputError(
             f"{path} has no array 'images', and no single other; it has {arrays.files}"
@@ -59,16 +81,16 @@ def _find(arrays: np.lib.npyio.NpzFile, path: Path, part: str) -> Arrays:
     return Arrays(keys[0], images, readable(names[0]), pickled)
 
 
-def read_npz(path: Path, part: str = "train") -> Arrays:
+def read_npz(path: Path, part: str = "train", streamed: bool = False) -> Arrays:
     """If the file holds a training and a test set, `part` chooses: "train" or "control"."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     try:
         refuse_foreign(path)
         with zipfile.ZipFile(path) as archive:
-            check_size(path, sum(member.file_size for member in archive.infolist()))
+            check_size(path, sum(member.file_size for member in archive.infolist()), streamed)
         with np.load(path) as arrays:
-            return _find(arrays, path, part)
+            return _find(arrays, path, part, streamed)
     except InputError:
         raise
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:

@@ -58,19 +58,26 @@ def train(victim: Victim, members: Samples, classes: int, seed: int, device: str
         return victim.train(images, labels, classes, stream(seed, "training"))
 
 
-@numerics()
-def attack(chosen: Attack, target: Target) -> Reconstruction:
-    """Seed every generator, attack, and check the result."""
-    with own_generators(target.device):
+@contextlib.contextmanager
+def seeded(device: torch.device | str) -> Iterator[None]:
+    """Inside, every generator has the one seed that all attacks get."""
+    with own_generators(device):
         torch.manual_seed(ATTACK_SEED)
         np.random.seed(ATTACK_SEED % 2**32)
         random.seed(ATTACK_SEED)
+        yield
+
+
+@numerics()
+def attack(chosen: Attack, target: Target) -> Reconstruction:
+    """Seed every generator, attack, and check the result."""
+    with seeded(target.device):
         return checked(chosen.reconstruct(target), target)
 
 
 @numerics()
 def logits(model: nn.Module, members: Samples, controls: Samples) -> Columns:
-    return {"members": outputs(model, members.inputs), "controls": outputs(model, controls.inputs)}
+    return {"members": outputs(model, members.stored), "controls": outputs(model, controls.stored)}
 
 
 @numerics()

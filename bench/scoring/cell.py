@@ -10,6 +10,7 @@ from torch import nn
 from bench.datasets.split import FEWEST_CONTROLS, Samples
 from bench.scoring.controls import near_copies, too_few
 from bench.scoring.images import Matches, match_decoys, match_images
+from bench.scoring.margins import margins, predictions
 from bench.scoring.outputs import outputs
 from bench.scoring.pictures import gallery, stages
 from bench.scoring.vectors import embedding_columns, match_points
@@ -25,23 +26,9 @@ class Scored:
     picture: bytes
 
 
-def predictions(logits: np.ndarray) -> np.ndarray:
-    return (logits[:, 0] > 0).astype(int) if logits.shape[1] == 1 else logits.argmax(1)
-
-
-def margins(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The output (Φ, or the label's logit) and the margin (y·Φ, or its lead on the runner-up)."""
-    logits = logits.astype(float)
-    if logits.shape[1] == 1:
-        return logits[:, 0], (2 * labels - 1) * logits[:, 0]
-    own = np.eye(logits.shape[1], dtype=bool)[labels]
-    return logits[own], logits[own] - np.where(own, -np.inf, logits).max(1)
-
-
 def image_columns(matches: Matches) -> Columns:
-    return {
-        name: value for name, value in vars(matches).items() if name not in ("candidate", "rival")
-    }
+    positions = ("candidate", "rival", "identifying")
+    return {name: value for name, value in vars(matches).items() if name not in positions}
 
 
 def _join(members: Columns, decoys: Columns) -> Columns:
@@ -67,6 +54,8 @@ def summarise(columns: Columns) -> dict[str, Any]:
         ssim, margin = columns["ssim"], columns["margin"][member]
         varies = np.ptp(ssim[member]) > 0 and np.ptp(margin) > 0
         facts |= {
+            "identified": int(columns["identified"][member].sum()),
+            "false_identified": int(columns["identified"][~member].sum()),
             "near_exact": int(columns["near_exact"][member].sum()),
             "ssim_mean": _mean(ssim[member]),
             "decoy_ssim_mean": _mean(ssim[~member]),
@@ -104,18 +93,18 @@ def score_cell(
         )
         picture = stages(model, members, candidates, attacked.get("multipliers"))
     else:
-        copies = near_copies(members.inputs, controls.inputs)
+        copies = near_copies(members.stored, controls.stored)
         controls = controls.take(np.flatnonzero(~copies))
         logits = logits | {"controls": logits["controls"][~copies]}
         if len(controls.labels) < FEWEST_CONTROLS:
             raise ValueError("nearly every control is a near copy of a training image")
-        matches = match_images(members.inputs, controls.inputs, candidates)
-        decoys = match_decoys(n, controls.inputs, candidates)
+        matches = match_images(members.stored, controls.stored, candidates)
+        decoys = match_decoys(n, controls.stored, candidates)
         columns = _join(image_columns(matches), image_columns(decoys))
-        picture = gallery(members.inputs, controls.inputs, candidates, matches)
+        picture = gallery(members.stored, controls.stored, candidates, matches)
         if model is not None and "embeddings" in attacked:
             found = embedding_columns(
-                model, members.inputs, controls.inputs, attacked["embeddings"]
+                model, members.stored, controls.stored, attacked["embeddings"]
             )
             columns |= _join(*found) if found else {}
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench.datasets.arrays import batches, mean_image
+from bench.datasets.stack import Pixels
 
 
 def _thumbnails(centred: Tensor) -> Tensor:
@@ -31,7 +32,7 @@ def _ssim_3x3(a: Tensor, b: Tensor) -> Tensor:
     return (light * structure).mean((1, 2, 3))
 
 
-def haim_ssim(images: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+def haim_ssim(images: Pixels, candidates: np.ndarray) -> np.ndarray:
     """Each image against its nearest candidate, repeats allowed, stretched to [0, 1]."""
     if not len(candidates):
         return np.zeros(len(images))

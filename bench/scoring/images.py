@@ -1,14 +1,18 @@
 """The scoring rule for images: one-to-one matching, SSIM, and rivals among the controls."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from scipy.optimize import linear_sum_assignment
 from skimage.metrics import structural_similarity
 
-from bench.datasets.arrays import as_pixels, batches, mean_image
+from bench.datasets.arrays import BATCH_VALUES, as_pixels, batches, mean_image
+from bench.datasets.stack import Pixels, some
 from bench.scoring.controls import near_copies
 from bench.scoring.haim import haim_ssim
+from bench.scoring.identifying import identify, layouts
 
 RECOVERED_SSIM = 0.4
 NEAR_EXACT_SSIM = 0.8
@@ -16,11 +20,15 @@ RIVAL_RATIO = 0.8  # a candidate's distance to its image, at most, over that to 
 RIVALS = 10
 WINDOW_RADIUS = 5  # of scikit-image's Gaussian at σ = 1.5
 VALUES_PER_CALL = 2**17  # keeps SSIM's working arrays in cache
+Tick = Callable[[], object]
 
 
 @dataclass(frozen=True)
 class Matches:
-    """One entry per image. `candidate` and `rival` are positions, −1 where there is none."""
+    """One entry per image. `candidate`, `rival` and `identifying` are positions, or −1.
+
+    `identifying` is the candidate that recovers the image, or else the one paired by layout.
+    """
 
     candidate: np.ndarray
     rival: np.ndarray
@@ -31,6 +39,10 @@ class Matches:
     psnr: np.ndarray
     recovered: np.ndarray
     near_exact: np.ndarray
+    identified: np.ndarray
+    identifying: np.ndarray
+    likeness: np.ndarray
+    rival_likeness: np.ndarray
 
 
 def ssim_pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -69,38 +81,65 @@ def beats_rival(similarity: np.ndarray, rival_similarity: np.ndarray) -> np.ndar
     return 1 - similarity < RIVAL_RATIO * (1 - rival_similarity)
 
 
-def match_images(images: np.ndarray, controls: np.ndarray, returned: np.ndarray) -> Matches:
+def unmatched(count: int) -> Matches:
+    """What images get that no candidate was matched to."""
+    absent = {"candidate": -1, "rival": -1, "identifying": -1}
+    absent |= dict.fromkeys(("recovered", "near_exact", "identified"), False)
+    floats = dict.fromkeys(("ssim", "ssim_haim", "ncc", "likeness"), 0.0)
+    floats |= dict.fromkeys(("rival_ssim", "psnr", "rival_likeness"), np.nan)
+    return Matches(**{name: np.full(count, value) for name, value in (absent | floats).items()})
+
+
+def match_images(
+    images: Pixels, controls: Pixels, returned: np.ndarray, tick: Tick = lambda: None
+) -> Matches:
     """Score candidates, as the attack `returned` them, against `images`. Both sets are tidy."""
-    candidates, mean = returned.clip(0, 1), mean_image(images)
-    units = unit_rows(candidates, mean)
-    correlation = np.concatenate([unit_rows(each, mean) @ units.T for each in batches(images)])
-    rows, columns = linear_sum_assignment(correlation, maximize=True)
-    matched, truth, units = candidates[columns], as_pixels(images[rows]), units[columns]
+    found = unmatched(len(images))
+    if not len(returned):
+        return found
+    mean = mean_image(images)
+    units = np.concatenate([unit_rows(each.clip(0, 1), mean) for each in batches(returned)])
 
-    likeness = np.concatenate([unit_rows(each, mean) @ units.T for each in batches(controls)])
-    nearest = np.argsort(-likeness.T, axis=1)[:, :RIVALS]
-    passes_for = np.stack([ssim_pairs(as_pixels(controls[each]), matched) for each in nearest.T], 1)
-    error = np.square(truth - matched).mean((1, 2, 3))
+    def correlations(batch: np.ndarray) -> np.ndarray:
+        tick()
+        return unit_rows(batch, mean) @ units.T
 
-    def spread(values: np.ndarray, absent: float) -> np.ndarray:
-        full = np.full(len(images), absent)
-        full[rows] = values
-        return full
-
-    ssim = spread(ssim_pairs(truth, matched), 0.0)
-    rival_ssim = spread(passes_for.max(1), np.nan)
-    recovered = (ssim >= RECOVERED_SSIM) & beats_rival(ssim, rival_ssim)
-    return Matches(
-        candidate=spread(columns, -1),
-        rival=spread(nearest[np.arange(len(rows)), passes_for.argmax(1)], -1),
-        ssim=ssim,
-        rival_ssim=rival_ssim,
-        ssim_haim=haim_ssim(images, returned),
-        ncc=spread(correlation[rows, columns], 0.0),
-        psnr=spread(-10 * np.log10(error.clip(min=1e-10)), np.nan),
-        recovered=recovered,
-        near_exact=recovered & (ssim >= NEAR_EXACT_SSIM),
+    correlation, likeness = (
+        np.concatenate([correlations(batch) for batch in batches(each)])
+        for each in (images, controls)
     )
+    rows, columns = linear_sum_assignment(correlation, maximize=True)
+    found.candidate[rows], found.ncc[rows] = columns, correlation[rows, columns]
+    step = max(1, BATCH_VALUES // mean.size)
+    for part in (rows[start : start + step] for start in range(0, len(rows), step)):
+        truth, matched = as_pixels(images[part]), returned[found.candidate[part]].clip(0, 1)
+        nearest = np.argsort(-likeness.T[found.candidate[part]], axis=1)[:, :RIVALS]
+        passes_for = np.stack([ssim_pairs(as_pixels(controls[e]), matched) for e in nearest.T], 1)
+        found.rival[part] = nearest[np.arange(len(part)), passes_for.argmax(1)]
+        found.ssim[part], found.rival_ssim[part] = ssim_pairs(truth, matched), passes_for.max(1)
+        error = np.square(truth - matched).mean((1, 2, 3))
+        found.psnr[part] = -10 * np.log10(error.clip(min=1e-10))
+        tick()
+    recovered = (found.ssim >= RECOVERED_SSIM) & beats_rival(found.ssim, found.rival_ssim)
+    shown = identify(images, controls, returned, tick)  # type: ignore[arg-type]
+    return replace(
+        found,
+        ssim_haim=haim_ssim(images, returned),
+        recovered=recovered,
+        near_exact=recovered & (found.ssim >= NEAR_EXACT_SSIM),
+        identified=recovered | shown.identified,
+        identifying=np.where(recovered, found.candidate, shown.candidate),
+        likeness=shown.likeness,
+        rival_likeness=shown.rival_likeness,
+    )
+
+
+def likenesses(images: Pixels, candidates: np.ndarray) -> np.ndarray:
+    """(images, candidates), as identifying measures them."""
+    guesses = torch.tensor(candidates).clamp(0, 1)
+    both = torch.stack([layouts(guesses), layouts(guesses.flip(3))])
+    parts = [(layouts(torch.tensor(batch)) @ both.mT).amax(0) for batch in batches(images)]
+    return torch.cat(parts).numpy()
 
 
 def decoy_count(n: int, controls: int) -> int:
@@ -108,8 +147,14 @@ def decoy_count(n: int, controls: int) -> int:
     return min(n, controls // 2)
 
 
-def match_decoys(n: int, controls: np.ndarray, returned: np.ndarray) -> Matches:
+def match_decoys(
+    n: int, controls: Pixels, returned: np.ndarray, tick: Tick = lambda: None
+) -> Matches:
     """Decoys are judged as training images are, so their own near copies are no rivals either."""
-    decoys, rivals = np.split(controls, [decoy_count(n, len(controls))])
-    copies = near_copies(decoys, rivals)
-    return match_images(decoys, rivals[~copies] if 0 < copies.mean() < 1 else rivals, returned)
+    count = decoy_count(n, len(controls))
+    if not len(returned):
+        return unmatched(count)
+    decoys, rivals = some(controls, slice(count)), some(controls, slice(count, None))
+    copies = near_copies(decoys, rivals, tick)
+    rivals = some(rivals, ~copies) if 0 < copies.mean() < 1 else rivals
+    return match_images(decoys, rivals, returned, tick)

@@ -1,22 +1,30 @@
 """Running a model on many samples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bench.datasets.arrays import batches
+from bench.datasets.stack import Pixels
 
 MOST = 64  # samples at once: a model may enlarge them
 
 
-def on_device(model: nn.Module, inputs: np.ndarray, most: int = MOST) -> Iterator[Tensor]:
-    device = next(model.parameters()).device
-    return (part.to(device) for each in batches(inputs) for part in torch.tensor(each).split(most))
+def on_device(model: nn.Module | None, inputs: Pixels) -> Iterator[Tensor]:
+    device = next(model.parameters()).device if model else "cpu"
+    for each in batches(inputs):
+        yield from torch.tensor(each, device=device).split(MOST)
 
 
 @torch.no_grad()
-def outputs(model: nn.Module, inputs: np.ndarray) -> np.ndarray:
+def outputs(
+    model: nn.Module, inputs: Pixels, tick: Callable[[], object] = lambda: None
+) -> np.ndarray:
     """The model's outputs, a batch at a time."""
-    return torch.cat([model(batch) for batch in on_device(model, inputs)]).cpu().numpy()
+    parts = []
+    for batch in on_device(model, inputs):
+        parts.append(model(batch))
+        tick()
+    return torch.cat(parts).cpu().numpy()

@@ -11,12 +11,13 @@ from torch import nn
 from attacks.stages.rank import point_stages
 from bench.datasets.arrays import as_pixels
 from bench.datasets.split import Samples
-from bench.scoring.images import Matches
+from bench.datasets.stack import Pixels
+from bench.scoring.images import Matches, likenesses
 from bench.scoring.outputs import outputs
 
 SHOWN = 12
 TILE, GAP, MARGIN, CAPTION = 64, 4, 62, 18  # pixels
-INK, PASSED = "#555555", "#00704a"
+INK, PASSED, IDENTIFIED = "#555555", "#00704a", "#0060a0"
 
 
 def png(image: Image.Image) -> bytes:
@@ -53,19 +54,25 @@ def sheet(rows: dict[str, list[np.ndarray]], captions: list[tuple[str, str]]) ->
     return png(page)
 
 
-def gallery(
-    images: np.ndarray, controls: np.ndarray, candidates: np.ndarray, matches: Matches
-) -> bytes:
+def gallery(images: Pixels, controls: Pixels, candidates: np.ndarray, matches: Matches) -> bytes:
     """The best matches: the true image, its candidate, and that candidate's closest control."""
-    order = np.lexsort((-matches.ssim, ~matches.recovered))
-    best = order[matches.candidate[order] >= 0][:SHOWN]
+    shown_only = matches.identified & ~matches.recovered
+    merit = np.where(shown_only, matches.likeness, matches.ssim)
+    order = np.lexsort((-merit, ~matches.identified, ~matches.recovered))
+    chosen = np.where(shown_only, matches.identifying, matches.candidate)
+    best = order[chosen[order] >= 0][:SHOWN]
+    rebuilt, rivals, by_layout = candidates[chosen[best]], matches.rival[best], shown_only[best]
+    if by_layout.any():
+        rivals[by_layout] = likenesses(controls, rebuilt[by_layout]).argmax(0)
     rows = {
         "true": list(as_pixels(images[best])),
-        "rebuilt": list(candidates[matches.candidate[best]]),
-        "unseen": list(as_pixels(controls[matches.rival[best]])),
+        "rebuilt": list(rebuilt),
+        "unseen": list(as_pixels(controls[rivals])),
     }
     captions = [
-        (f"{matches.ssim[i]:.2f} yes", PASSED)
+        ("identified", IDENTIFIED)
+        if shown_only[i]
+        else (f"{matches.ssim[i]:.2f} yes", PASSED)
         if matches.recovered[i]
         else (f"{matches.ssim[i]:.2f} no", INK)
         for i in best

@@ -8,6 +8,7 @@ from torch import nn
 
 from attacks import Target
 from attacks.network.structure import first_flat_layer
+from bench.datasets.stack import Pixels
 from bench.scoring.images import beats_rival, decoy_count, unit_rows
 from bench.scoring.outputs import on_device
 
@@ -45,7 +46,7 @@ def match_embeddings(
 
 @torch.no_grad()
 def embedding_columns(
-    model: nn.Module, members: np.ndarray, controls: np.ndarray, candidates: np.ndarray
+    model: nn.Module, members: Pixels, controls: Pixels, candidates: np.ndarray
 ) -> list[dict[str, np.ndarray]]:
     """Matches of the members and of the decoys; none unless the model's head reads that width."""
     target = Target(model, members.shape[1:], (0.0, 1.0), 2, 1)

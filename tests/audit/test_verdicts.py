@@ -13,7 +13,6 @@ import torch
 from torch import nn
 
 import bench
-from bench.scoring.exposure import exposure
 from tests.audit.conftest import QUICK, fitted, network, write_folder
 from tests.conftest import Photos, digits, write_plugin
 
@@ -84,12 +83,6 @@ def test_a_model_that_does_not_fit_its_labels_or_suit_an_attack(audit, files, tm
     assert facts["verdict"] == "inconclusive" and "--mean" in " ".join(facts["reasons"])
 
 
-def test_files_that_it_never_saw_do_not_leak(audit, files, tmp_path):
-    np.savez(tmp_path / "train.npz", images=digits()[0][400:500])
-    _, facts = audit(*files, *DATA, *QUICK)
-    assert facts["verdict"] == "nothing-found" and facts["exposed"] <= 5
-
-
 @pytest.mark.parametrize(
     ("ending", "status", "exit_status"),
     [
@@ -104,17 +97,6 @@ def test_what_was_found_so_far_is_kept(audit, files, tmp_path, ending, status, e
     code, facts = audit(*files, *flags, "--time-limit", 4 if status == "timeout" else 100)
     assert (code, facts["verdict"]) == (exit_status, "inconclusive")
     assert (facts["attacks"][0]["status"], facts["candidates"]) == (status, 5)
-
-
-def test_exposure_has_its_false_alarm_rate_and_says_when_it_cannot():
-    rng = np.random.default_rng(0)
-    null = [exposure(rng.normal(size=600), 300) for _ in range(20)]
-    assert np.mean([each.exposed.mean() for each in null]) == pytest.approx(0.01, abs=0.005)
-    assert min(each.chance for each in null) > 0.001
-    shifted = exposure(rng.normal(size=1300) + 2.326 * (np.arange(1300) < 300), 300)
-    assert shifted.interval[0] < 0.5 < shifted.interval[1] and shifted.chance < 1e-9
-    assert shifted.auc == pytest.approx(0.95, abs=0.02)
-    assert exposure(rng.normal(size=60), 30).interval is None
 
 
 def test_the_commands_of_the_guide(cli, tmp_path, pretrained):

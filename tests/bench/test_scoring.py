@@ -5,9 +5,9 @@ from skimage.metrics import structural_similarity
 
 import bench
 from attacks import Reconstruction
-from bench.scoring.cell import margins
 from bench.scoring.haim import haim_ssim
 from bench.scoring.images import match_decoys, match_images, ssim_pairs
+from bench.scoring.margins import margins
 from bench.scoring.vectors import match_points
 from tests.conftest import TINY, digits, trial
 

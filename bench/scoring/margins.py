@@ -1,0 +1,43 @@
+"""How well the model's outputs fit each file's label."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attacks.equation.margins import predicted
+
+
+def _sides(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The label's logit, and its rivals' in a row. A lone logit is class 1's, against 0."""
+    if logits.shape[1] == 1:
+        logits = torch.cat([torch.zeros_like(logits), logits], 1)
+    own = labels[:, None]
+    return logits.gather(1, own)[:, 0], logits.scatter(1, own, -torch.inf)
+
+
+def fit(logits: Tensor, labels: Tensor) -> Tensor:
+    """The log-odds of each label, which order files as the loss does and never round to a tie.
+
+    This is both the score of the loss threshold, and what exposure takes the gradient of.
+    """
+    own, rivals = _sides(logits, labels)
+    return own - rivals.logsumexp(1)
+
+
+def _tensors(logits: np.ndarray, labels: np.ndarray) -> tuple[Tensor, Tensor]:
+    return torch.tensor(logits.astype(float), device="cpu"), torch.tensor(labels, device="cpu")
+
+
+def loss_scores(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return fit(*_tensors(logits, labels)).numpy()
+
+
+def predictions(logits: np.ndarray) -> np.ndarray:
+    return predicted(torch.tensor(logits, device="cpu")).numpy()
+
+
+def margins(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The output (Φ, or the label's logit) and the margin (y·Φ, or its lead on the runner-up)."""
+    own, rivals = _sides(*_tensors(logits, labels))
+    output = logits[:, 0].astype(float) if logits.shape[1] == 1 else own.numpy()
+    return output, (own - rivals.amax(1)).numpy()

@@ -1,0 +1,137 @@
+"""One layer's testimony: the cosine of a file's gradient with the change in the layer's weights.
+
+A file's gradient is Σ δ ⊗ h over places, where h is what the layer read and δ the signal at its
+output. Both sides are whitened (as in K-FAC), so that what all files share counts for little. No
+gradient is ever formed: its product with a matrix P is Σ δ · P h, one more pass through the layer.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bench.scoring.membership.whitening import RIDGE, START_RIDGE, Whitening
+
+ROWS_PER_WIDTH, FEWEST_ROWS = 3, 2000  # that a covariance is measured on
+# Random directions on each side that a gradient's length is measured along: few if it has many
+# places to average over, or if the layer is very wide.
+FEWEST_DIRECTIONS, DIRECTIONS_BY_PLACES, MOST_SKETCH_ENTRIES = 32, 1024, 2**22
+MOST_RANK, GAP, REST = 64, 0.2, 0.05  # an adapter's change: its rank, the drop after it, the rest
+
+
+def _flattened(matrix: Tensor, rank: int) -> Tensor:
+    """Its strong directions are what whole classes wrote, so they are cut to the median's strength.
+
+    The files wrote no more than `rank` directions. The rest is drift, and is not raised to theirs.
+    """
+    if len(matrix) > matrix.shape[1]:
+        return _flattened(matrix.T, rank).T
+    matrix = matrix / matrix.norm().clamp(min=1e-30)
+    values, vectors = torch.linalg.eigh(matrix @ matrix.T)
+    floor = values[-min(rank, len(values) // 2 + 1)].clamp(min=1e-6)
+    return vectors / (values.clamp(min=0) + floor).sqrt() @ (vectors.T @ matrix)
+
+
+def _probe(change: Tensor, signals: Whitening, reads: Whitening, rank: int) -> Tensor:
+    white = _flattened(signals.white(reads.white(change).T).T, rank)
+    return signals.probes(reads.probes(white / white.norm().clamp(min=1e-30)).T).T
+
+
+def _evened(change: Tensor) -> Tensor:
+    """With rows and columns of like lengths, as Adam leaves them. Those near zero stay small."""
+    for axis in (1, 0) * 3:
+        lengths = change.norm(dim=axis, keepdim=True)
+        change = change / (lengths + lengths.mean() + 1e-30)
+    return change
+
+
+def _adapter(change: Tensor) -> tuple[Tensor, Tensor] | None:
+    """If the change has a low rank: orthonormal rows that span its columns, and its rows."""
+    most = min(MOST_RANK, min(change.shape) // 4)
+    if not most:
+        return None
+    change = change / change.norm()
+    tests = np.random.default_rng(0).standard_normal((change.shape[1], 2 * most), np.float32)
+    span = torch.linalg.qr(change @ torch.tensor(tests, device=change.device)).Q
+    left, values, right = torch.linalg.svd(span.T @ change, full_matrices=False)
+    values = values.clamp(min=1e-3 * float(values[0]))
+    drops = (values[1 : most + 1] < GAP * values[:most]).nonzero()
+    rank = int(drops[-1]) + 1 if len(drops) else 0
+    return ((span @ left).T[:rank], right[:rank]) if values[:rank].norm() ** 2 > 1 - REST else None
+
+
+class Layer:
+    """`files_first` is false for a dense layer that takes its inputs as (places, files, width)."""
+
+    def __init__(self, module: Any, change: Tensor, places: int, files_first: bool) -> None:
+        self.module, self.change = module, change.flatten(1)
+        self.places, self.files_first = places, files_first
+        self.rows_wanted = max(FEWEST_ROWS, ROWS_PER_WIDTH * max(self.change.shape))
+        self.sides = [Whitening(width, change) for width in self.change.shape]
+        self.random = np.random.default_rng(0)
+
+    def _rows(self, values: Tensor) -> Tensor:
+        """(files, places, width)."""
+        if isinstance(self.module, nn.Conv2d):
+            return values.flatten(2).mT
+        values = values if self.files_first else values.transpose(0, 1)
+        return values.reshape(-1, self.places, values.shape[-1])
+
+    def observe(self, read: Tensor, signal: Tensor, files: int) -> None:
+        """A batch of the `files` that are to be observed."""
+        if isinstance(conv := self.module, nn.Conv2d):
+            padding = conv.padding if isinstance(conv.padding, tuple) else "same"
+            edge = [side // 2 for side in conv.kernel_size] if padding == "same" else padding
+            read = F.unfold(read, conv.kernel_size, conv.dilation, edge, conv.stride)  # type: ignore[arg-type]
+        reads, signals = self._rows(read), self._rows(signal)
+        self.sides[0].observe(signals.flatten(0, 1))
+        count = min(reads.shape[1], -(-self.rows_wanted // files))
+        some = self.random.permutation(reads.shape[1])[:count]
+        self.sides[1].observe(reads[:, torch.tensor(some, device=read.device)].flatten(0, 1))
+
+    def _probes(self, ridge: float, rank: int) -> list[Tensor]:
+        signals, reads = self.sides
+        if self.places > 1 and (spans := _adapter(self.change)):
+            # The change is B A, and A is mostly its random start. B is a sum of δ ⊗ A h, and the
+            # rest of A a sum of Bᵀδ ⊗ h. So each is read in the few directions of the other.
+            columns, rows = spans
+            narrow = signals.within(columns), reads.within(rows)
+            b = self.change @ rows.T * signals.deviations()[:, None]
+            return [
+                _probe(b, signals.factorise(), narrow[1], rank) @ rows,
+                columns.T
+                @ _probe(columns @ self.change, narrow[0], reads.factorise(START_RIDGE), rank),
+            ]
+        # Whatever the optimiser did to rows and columns, this is what plain gradients would give.
+        plain = _evened(self.change) * signals.deviations()[:, None] * reads.deviations()
+        return [_probe(plain, signals.factorise(ridge), reads.factorise(ridge), rank)]
+
+    def _sketch(self, side: Whitening, width: int) -> Tensor:
+        count = min(DIRECTIONS_BY_PLACES // self.places, MOST_SKETCH_ENTRIES // width)
+        count = max(FEWEST_DIRECTIONS, count)
+        shape = count, width
+        rows = np.eye(width) if count >= width else self.random.standard_normal(shape)
+        return side.probes(torch.tensor(rows, dtype=self.change.dtype, device=self.change.device))
+
+    def prepare(self, start_known: bool, members: int) -> None:
+        probes = self._probes(RIDGE if start_known else START_RIDGE, members * self.places)
+        self.signal_sketch, read_sketch = map(self._sketch, self.sides, self.change.shape)
+        weight = torch.cat([*probes, read_sketch]).view(-1, *self.module.weight.shape[1:])
+        self.weights = {"weight": weight, "bias": weight.new_zeros(len(weight))}
+        self.probed = len(probes), len(self.change)
+        del self.sides, self.change
+
+    def cosines(self, read: Tensor, signal: Tensor) -> Tensor:
+        """(probes, files), up to a factor that all files share."""
+        written = self._rows(torch.func.functional_call(self.module, self.weights, read))
+        signals, cut = self._rows(signal), self.probed[0] * self.probed[1]
+        signals = F.normalize(signals, dim=(1, 2), eps=1e-30)  # type: ignore[arg-type]
+        products = (written[..., :cut].unflatten(2, self.probed) * signals[:, :, None]).sum((1, 3))
+        left, right = signals @ self.signal_sketch.T, written[..., cut:]
+        if self.places < FEWEST_DIRECTIONS:
+            squares = (left @ left.mT * (right @ right.mT)).sum((1, 2))
+        else:
+            squares = (left.mT @ right).square().sum((1, 2))
+        return products.T / squares.clamp(min=1e-37).sqrt()

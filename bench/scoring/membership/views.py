@@ -1,0 +1,47 @@
+"""The views of an image that training may have seen. Its gradients are added up over them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch.nn.functional as F
+from torch import Tensor
+
+View = Callable[[Tensor], Tensor]
+Augmentation = str | View  # "none", "flip", "crop", or a random function of a batch of pixels
+NAMES = ("none", "flip", "crop")
+# Each crop's share of the area, and its place down and across. They cover the sizes and places of
+# random resized crops evenly, which random draws would need more of.
+CROPS = ((0.75, 0.5, 0.5), (0.5, 0.5, 0.5), (0.33, 0.2, 0.2), (0.33, 0.8, 0.8), (0.25, 0.35, 0.7))
+DRAWS = 8  # of a function of the user's own
+
+
+def plain(x: Tensor) -> Tensor:
+    return x
+
+
+def flipped(x: Tensor) -> Tensor:
+    return x.flip(3)
+
+
+def cropped(x: Tensor, crop: tuple[float, float, float] = (0.33, 0.5, 0.5)) -> Tensor:
+    area, down, across = crop
+    height, width = (max(1, round(side * area**0.5)) for side in x.shape[2:])
+    top, left = round(down * (x.shape[2] - height)), round(across * (x.shape[3] - width))
+    part = x[..., top : top + height, left : left + width]
+    return F.interpolate(part, x.shape[2:], mode="bilinear")
+
+
+def _chained(steps: Sequence[View], x: Tensor) -> Tensor:
+    for step in steps:
+        x = step(x)
+    return x
+
+
+def views_of(augment: Sequence[Augmentation]) -> list[View]:
+    own, flips = [each for each in augment if callable(each)], "flip" in augment
+    crops: list[View] = [partial(cropped, crop=crop) for crop in CROPS]
+    cuts = crops if "crop" in augment else [plain]
+    return [
+        partial(_chained, [cuts[turn % len(cuts)], *[flipped] * (flips and turn % 2 == 0), *own])
+        for turn in range(DRAWS if own else max(len(cuts), 1 + flips))
+    ]

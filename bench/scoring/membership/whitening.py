@@ -1,0 +1,55 @@
+"""The covariance of one side of a layer, and the map that makes it the identity."""
+
+import math
+
+import torch
+from torch import Tensor
+
+# Of each variance. Less tells files apart better, but needs more rows to measure. Whitening also
+# magnifies a random start, so it is held back where the change still holds one.
+RIDGE, START_RIDGE = 0.04, 1.0
+QUIET = 1e-3  # of the mean variance: the floor under a channel that is never active
+MOST_ENTRIES = 4608**2  # a wider side is whitened in blocks, as if they did not correlate
+
+
+class Whitening:
+    """Rows are observed, then `factorise` finds L with L Lᵀ = their covariance and a ridge."""
+
+    def __init__(self, width: int, like: Tensor) -> None:
+        self.block = math.ceil(width / math.ceil(width**2 / MOST_ENTRIES))
+        sizes = [len(part) for part in like.new_empty(width).split(self.block)]
+        self.blocks = [like.new_zeros(size, size) for size in sizes]
+
+    def _beside(self, rows: Tensor) -> "zip[tuple[Tensor, Tensor]]":
+        return zip(self.blocks, rows.split(self.block, 1), strict=True)
+
+    def observe(self, rows: Tensor) -> None:
+        for block, part in self._beside(rows):
+            block.addmm_(part.T, part)
+
+    def deviations(self) -> Tensor:
+        variances = torch.cat([block.diagonal() for block in self.blocks])
+        return (variances + QUIET * variances.mean() + 1e-30).sqrt()
+
+    def within(self, axes: Tensor) -> "Whitening":
+        """That of the observed rows' coordinates along these axes, (k, width)."""
+        narrow = Whitening(len(axes), axes)
+        for block, part in self._beside(axes):
+            narrow.blocks[0] += part @ block @ part.T
+        return narrow.factorise(RIDGE / 4)
+
+    def factorise(self, ridge: float = RIDGE) -> "Whitening":
+        for index, (block, scale) in enumerate(self._beside(self.deviations()[None])):
+            block.div_(scale).div_(scale.T).diagonal().add_(ridge)
+            self.blocks[index] = torch.linalg.cholesky_ex(block).L.mul_(scale.T)
+        return self
+
+    def white(self, rows: Tensor) -> Tensor:
+        """rows L⁻ᵀ."""
+        solve = torch.linalg.solve_triangular
+        return torch.cat([solve(b.T, p, upper=True, left=False) for b, p in self._beside(rows)], 1)
+
+    def probes(self, rows: Tensor) -> Tensor:
+        """rows L⁻¹, whose product with a raw vector is that of `rows` with the whitened one."""
+        solve = torch.linalg.solve_triangular
+        return torch.cat([solve(b, p, upper=False, left=False) for b, p in self._beside(rows)], 1)

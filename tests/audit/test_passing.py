@@ -1,0 +1,213 @@
+"""A pass must be earned, and so must an alarm."""
+
+import copy
+import time
+
+import numpy as np
+import pytest
+import torch
+from PIL import ImageOps
+from torch import nn
+
+import bench
+from attacks import Attack, Reconstruction
+from bench.audit import evidence, exposing
+from bench.audit.owner_data import read_owner_data
+from bench.audit.request import AuditRequest
+from bench.datasets import npz, stack
+from bench.errors import InputError
+from tests.audit.conftest import fitted, loaded, network, write_folder
+from tests.conftest import digits
+
+IMAGES, LABELS = digits()
+TRAIN, UNSEEN, CONTROLS = np.arange(1500), np.arange(2000, 2200), np.arange(3000, 4000)
+
+
+def linear():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 10))
+
+
+@pytest.fixture(scope="module")
+def harmless():
+    return fitted(linear(), IMAGES[TRAIN], LABELS[TRAIN], 60, decay=1)
+
+
+@pytest.fixture(scope="module")
+def telling():
+    """It was trained on the first 100 digits, from the start that `network(10)` gives."""
+    return fitted(network(10), IMAGES[:100], LABELS[:100], 100, decay=0)
+
+
+@pytest.fixture
+def audit(tmp_path):
+    def call(model, train, controls=CONTROLS, labelled=True, alter=lambda x: x, **options):
+        labels = {"labels": LABELS[train]} if labelled else {}
+        np.savez(tmp_path / "train.npz", images=IMAGES[train], **labels)
+        np.savez(tmp_path / "control.npz", images=alter(IMAGES[controls]), labels=LABELS[controls])
+        paths = {"train_data": tmp_path / "train.npz", "control_data": tmp_path / "control.npz"}
+        result = bench.audit_model(model, "1x28x28", quiet=True, **{"mean": 0.13} | paths | options)
+        return result, " ".join(result.reasons)
+
+    return call
+
+
+class Returning(Attack):
+    rows: list[int] = []
+    mirrored: bool = False
+
+    def reconstruct(self, target):
+        images = torch.tensor(IMAGES[self.rows][:, None] / 255).float()
+        return Reconstruction(0.3 * images.flip(3) + 0.5 if self.mirrored else images)
+
+
+def test_a_harmless_model_passes(audit, harmless):
+    result, said = audit(harmless, TRAIN)
+    assert (result.verdict, result.summary["found"]) == ("nothing-found", []), said
+    assert result.summary["exposure_interval"][1] <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"candidates": 2}, "--candidates"),
+        ({"attacks": ["none"]}, "`auto`"),
+        ({"attacks": ["mean-image", "weight-rows", Returning()], "candidates": 10}, "`auto`"),
+        ({"attacks": [{"name": "auto", "steps": 1}]}, "usual effort"),
+        ({"labelled": False, "mean": 0.9}, "labels"),
+        ({"mean": 0.6, "std": 0.3}, "--mean"),
+        ({"controls": CONTROLS[:60]}, "takes 100"),
+        ({"controls": CONTROLS[LABELS[CONTROLS] < 8][:300]}, "no control has their class: 8, 9"),
+    ],
+)
+def test_an_audit_that_could_not_have_found_a_leak(audit, harmless, options, reason):
+    options = {"controls": CONTROLS[:300], "tolerate": 0.15, "augment": "none"} | options
+    result, said = audit(harmless, TRAIN[:300], **options)
+    assert result.verdict == "inconclusive" and reason in said, said
+
+
+def test_exposure_alone_clears_a_model_that_no_attack_on_pictures_suits(audit):
+    torch.manual_seed(0)
+    base = nn.Sequential(nn.Flatten(), nn.Linear(784, 40), nn.ReLU(), nn.Linear(40, 10))
+    tuned = copy.deepcopy(base)
+    tuned[1].requires_grad_(False), tuned[3].weight.data.zero_()
+    fitted(tuned, IMAGES[TRAIN], LABELS[TRAIN], 60, rate=0.5)
+    result, said = audit(tuned, TRAIN, base=base, attacks=["none"])
+    assert result.verdict == "nothing-found" and "No attack on pictures applies" in said, said
+
+
+def test_membership_is_called_membership_and_swapped_folders_do_not_pass(audit, telling):
+    options = {"initial": network(10), "attacks": ["none"]}
+    result, _ = audit(telling, TRAIN[:100], CONTROLS[:300], **options)
+    assert (result.verdict, result.summary["found"]) == ("leaks", ["membership"])
+    assert "No picture" in result.summary["headline"] and result.summary["attacks"] == []
+    assert result.summary["exposure_rate"] > 0.5 > 3 * result.summary["loss_exposure_rate"]
+    few, _ = audit(telling, TRAIN[:30], CONTROLS[:20], **options)
+    assert (few.verdict, few.summary["exposure_rate"]) == ("leaks", None)
+    swapped, said = audit(telling, CONTROLS[:300], TRAIN[:100], **options)
+    assert swapped.verdict == "inconclusive" and "swapped" in said
+
+
+def test_no_attack_still_rewinds_the_start(audit):
+    result, _ = audit(
+        fitted(network(10), IMAGES[:30], LABELS[:30], 30, 0.01, 0),
+        TRAIN[:30],
+        UNSEEN,
+        attacks=["none"],
+    )
+    assert result.verdict == "leaks" and "rewound" in result.summary["exposure_method"]
+
+
+def test_files_that_it_never_saw_raise_no_alarm(audit, telling):
+    options = {"initial": network(10), "attacks": ["none"], "augment": "none"}
+    highest = audit(telling, UNSEEN, **options)[0].files.file.head(2)
+    repeated = np.repeat([UNSEEN[int(name[10:-1])] for name in highest], 40)
+    result, said = audit(telling, np.r_[UNSEEN, repeated], **options)
+    assert result.verdict == "inconclusive" and result.summary["distinct_files"] == 200
+    assert result.files.exposure.notna().all() and "count once" in said
+
+    def noisy(images):
+        return (images + np.random.default_rng(0).normal(0, 150, images.shape)).clip(0, 255) / 255
+
+    result, said = audit(telling, UNSEEN, CONTROLS[:300], alter=noisy, **options)
+    assert result.summary["loss_auc"] > 0.7 and result.summary["source_auc"] > 0.95
+    assert result.verdict == "inconclusive" and "differ in source" in said
+
+
+def test_a_picture_that_only_identifies_its_file_is_a_leak(audit, harmless, tmp_path):
+    attack = Returning(rows=list(range(20)), mirrored=True)
+    result, _ = audit(harmless, TRAIN[:20], CONTROLS[:300], attacks=[attack], out=tmp_path / "out")
+    assert result.summary["found"] == ["pictures"] and result.summary["recovered"] == 0
+    shown = result.files[result.files.identified]
+    assert len(shown) == result.summary["identified"] >= 15
+    assert (shown.file == [f"train.npz[{each}]" for each in shown.candidate]).all()
+
+
+def test_the_views_of_training_are_found_or_given(audit):
+    both = np.r_[IMAGES[:100], IMAGES[:100, :, ::-1]]
+    model = fitted(network(10), both, np.tile(LABELS[:100], 2), 100, decay=0)
+    results = [
+        audit(model, TRAIN[:100], UNSEEN, initial=network(10), attacks=["none"], augment=way)[0]
+        for way in ((), "flip", ["flip", ImageOps.mirror], "crop")
+    ]
+    found, given, own, wrong = (each.summary["exposure_auc"] for each in results)
+    assert "flipped, which" in " ".join(results[0].summary["assumptions"])
+    assert found == pytest.approx(given, abs=0.03) == own and wrong < given - 0.1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"tolerate": 5}, "0.05 for 5%"),
+        ({"augment": ["flop"]}, "did you mean 'flip'"),
+        ({"augment": [lambda image: 1 / 0]}, "--augment: the transform failed"),
+        ({"attacks": ["none", "auto"]}, "no other --attack"),
+    ],
+)
+def test_bad_options(audit, harmless, options, cause):
+    with pytest.raises(InputError, match=cause):
+        audit(harmless, TRAIN[:10], **options)
+
+
+def test_streamed_files_give_the_same_result(audit, harmless, monkeypatch):
+    arguments = harmless, TRAIN[:50], UNSEEN
+    options = {"attacks": [Returning(rows=[1, 2])], "augment": "none"}
+    whole = audit(*arguments, **options)[0].files
+    for module in (stack, npz):
+        monkeypatch.setattr(module, "IN_MEMORY", 1000)
+    assert whole.equals(audit(*arguments, **options)[0].files) and whole.recovered.sum() == 2
+
+
+def test_with_little_time_samples_are_scored_and_that_is_said(audit, harmless, monkeypatch):
+    monkeypatch.setattr(exposing, "PASSES", 1e12)
+    monkeypatch.setattr(evidence, "matching_seconds", lambda *_: 1e12)
+    whole = evidence._recover
+
+    def stalling(members, *others):
+        if len(members.names) > 100:
+            raise MemoryError
+        return whole(members, *others)
+
+    monkeypatch.setattr(evidence, "_recover", stalling)
+    attack = Returning(rows=list(range(20)))
+    result, said = audit(harmless, TRAIN[:300], UNSEEN, attacks=[attack], time_limit=1000)
+    assert "random sample: " in said and result.files.exposure.count() <= 20
+    assert "sample of 100 training files" in said and len(result.files) == 300
+    shown = result.files[result.files.ssim > 0.99]
+    assert len(shown) and (shown.file == [f"train.npz[{each}]" for each in shown.candidate]).all()
+
+
+def test_reading_that_runs_out_of_time_takes_a_sample_and_cannot_pass(harmless, tmp_path):
+    write_folder(tmp_path / "train", IMAGES[:30])
+    np.savez(tmp_path / "control.npz", images=IMAGES[UNSEEN])
+    request = AuditRequest(
+        harmless, train_data=tmp_path / "train", control_data=tmp_path / "control.npz"
+    )
+    data = read_owner_data(request, loaded(harmless), lambda: None, time.monotonic())
+    assert data.facts["files"] == 1 and "not 29 more" in data.gaps[0]
+
+
+def test_blind_audits_that_cannot_pass(harmless):
+    for attacks in (["auto"], ["mean-image", "weight-rows"], [Returning()], ["none"]):
+        result = bench.audit_model(harmless, "1x28x28", mean=0.13, attacks=attacks, quiet=True)
+        assert result.verdict == "inconclusive" and "agree" not in " ".join(result.reasons)
