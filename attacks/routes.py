@@ -95,7 +95,7 @@ ROUTES = (
           lambda c: _known_pixels(c) and _separable(c), photographs.solve, by_guesses_of_n),
     Route("ink in rounds", "A known change holds too many images on a plain ground to unmix.",
           "Their span also holds single strokes, which only the equation tells from images.",
-          lambda c: _known_pixels(c) and c.ground is not None and c.space.rank > c.unmixable,
+          lambda c: _known_pixels(c) and c.ground is not None and c.too_many_to_unmix,
           ink_in_rounds.solve, by_guesses_of_n),
     Route("row space", "A hidden dense layer reads pixels.",
           "The training images lie in its row space.",

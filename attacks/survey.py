@@ -93,7 +93,7 @@ def carry_out(attack: Effort, target: Target, found: Survey) -> Reconstruction:
     def told(result: Reconstruction) -> Reconstruction:
         own = (results[0] if results else result).diagnostics
         facts: dict[str, Any] = {"path": route.name, "runs": len(results), "notes": notes, **own}
-        rows = {
+        rows: dict[str, Any] = {
             k: v[: target.max_candidates] for k, v in vars(result).items() if torch.is_tensor(v)
         }
         return replace(result, **rows, diagnostics=facts, initial_model=found.start)

@@ -18,7 +18,7 @@ from attacks.priors.ground import ground_column
 
 UNTRAINED = 1e-5  # of the weights: a smaller change is rounding
 # Per independent pixel in use. A larger span also holds strokes that are sparser than any image.
-UNMIXABLE = 0.58
+UNMIXABLE, SLACK = 0.58, 1.2  # a few more still do better than being cut
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,10 @@ class Case:
         rough = 1 - coherence(varying.view(1, -1, *self.target.input_shape[1:]))
         spots = float(rough * sizes.sum() ** 2 / sizes.square().sum())
         return max(FADED + 1, round(UNMIXABLE * spots))
+
+    @property
+    def too_many_to_unmix(self) -> bool:
+        return self.known and self.space.rank > SLACK * self.unmixable
 
     def nothing(self) -> Reconstruction:
         empty = torch.zeros(0, *self.target.input_shape, device=self.target.device)

@@ -23,7 +23,7 @@ from attacks.solvers.case import Case
 from attacks.stages.rank import best_first
 
 STEPS, STEP = 600, 1.5
-NOISE = 0.0075  # of the change: a weaker direction is Adam's bending
+NOISE = 0.0085  # of the change: a weaker direction is Adam's bending
 SOURCES = 2.0  # per direction
 TRUSTED, FADE = 0.5, 0.8  # of the directions; and the power with which later ones are faded out
 EDGES, SPARSE, NEGATIVE, OVER, GREY, LABEL = 0.35, 0.2, 4.0, 2.3, 0.3, 0.3  # the demands' weights

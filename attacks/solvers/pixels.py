@@ -68,7 +68,7 @@ def solve_in(case: Case, space: RowSpace, prior: Prior = PRIOR) -> Reconstructio
 def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     """In the directions that stand above the noise; or, of a change with too many, the first."""
     target = case.target
-    if case.known and case.space.rank > case.unmixable:
+    if case.too_many_to_unmix:
         return solve_in(case, case.space.first(round(case.unmixable / case.coarseness)), prior)
     space = image_row_space(case.weight, target.input_shape, target.max_candidates)
     return solve_in(case, space, prior)
