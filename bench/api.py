@@ -37,6 +37,8 @@ class Trial:
     max_candidates: int
     _split: Split = field(repr=False)
     _bounds: tuple[float, float] = field(repr=False)
+    _recipe: Victim = field(repr=False)
+    _exposure: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,9 @@ def train(
     pool = load_pool(_instance("dataset", dataset, plugins), recipe.input_side())
     split = pool.split(n, seed)
     trained = steps.train(recipe, split.members(), len(pool.classes), seed, device)
-    return Trial(trained, n, seed, round(n * pool.candidates_per_sample), split, pool.bounds)
+    return Trial(
+        trained, n, seed, round(n * pool.candidates_per_sample), split, pool.bounds, recipe
+    )
 
 
 def _target(trial: Trial, knowledge: str = "weights") -> Any:
@@ -184,11 +188,15 @@ def attack(
     return steps.attack(chosen, target)
 
 
-def score(trial: Trial, reconstruction: Reconstruction) -> Scores:
+def score(trial: Trial, reconstruction: Reconstruction, *, exposure: bool = True) -> Scores:
+    """The victim's exposure is measured once for each trial. `exposure=False` saves that time."""
     model, split = trial.victim.model, trial._split
     members, controls = split.members(), split.controls()
     attacked = as_arrays(checked(reconstruction, _target(trial)))
     logits = steps.logits(model, members, controls)
     scored = steps.score(members, controls, split.pool.classes, logits, attacked, model)
     picture = Image.open(io.BytesIO(scored.picture))
-    return Scores(scored.summary, pd.DataFrame(scored.columns), picture)
+    if exposure and not trial._exposure:
+        start = trial.victim.base_model or trial.victim.initial_model
+        trial._exposure.update(steps.expose(trial._recipe, model, start, members, controls, logits))
+    return Scores(scored.summary | trial._exposure, pd.DataFrame(scored.columns), picture)

@@ -25,15 +25,29 @@ def _show_cells(scored: pd.DataFrame) -> None:
         for row in contest.sort_values(order, ascending=[True, False, True]).itertuples():
             place = "oracle" if row.oracle_tuned else _number(row.rank, ".0f")
             place += "" if row.knowledge == "weights" else "*"
-            counts = row.recovered, row.false_recovered, row.near_exact
+            counts = (
+                row.recovered,
+                row.false_recovered,
+                row.near_exact,
+                row.identified,
+                row.false_identified,
+            )
             measures = _number(row.ssim_mean, ".2f"), _number(row.attack_seconds, ".1f")
+            exposed = _number(row.exposure_rate, ".0%")
             rows.append(
-                [*names, place, row.attack, *(_number(c, ".0f") for c in counts), *measures]
+                [
+                    *names,
+                    place,
+                    row.attack,
+                    *(_number(c, ".0f") for c in counts),
+                    *measures,
+                    exposed,
+                ]
             )
         rows.append(None)
     if rows:
-        header = "dataset victim n seed rank attack recovered false exact SSIM sec"
-        show_table(header.split(), rows)
+        header = "dataset victim n seed rank attack recovered false exact identified false SSIM sec"
+        show_table([*header.split(), "exposed"], rows)
     if len(scored) > MOST_ROWS:
         say(f"{len(scored) - MOST_ROWS} more rows are in the report")
     if (scored.knowledge != "weights").any():

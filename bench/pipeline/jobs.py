@@ -1,4 +1,4 @@
-"""The three steps of a cell, each a job of its own. Only training and scoring hold images."""
+"""The steps of a cell, each a job of its own. An attack's job holds no training image."""
 
 import json
 import platform
@@ -97,6 +97,24 @@ class TrainJob:
             "epsilon": trained.epsilon,
         }
         return Record(facts, arrays)
+
+
+@dataclass(frozen=True)
+class ExposeJob:
+    weights: Weights
+    members: Samples
+    controls: Samples
+    logits: dict[str, np.ndarray]
+
+    @property
+    def plugin(self) -> Component | None:
+        return _foreign(self.weights.victim)
+
+    def run(self, device: str, progress: Progress) -> Record:
+        weights, victim = self.weights, self.weights.victim.instance()
+        model = weights.model(device)
+        start = base_of(victim, model, weights.num_classes) or weights.model(device, initial=True)
+        return Record(steps.expose(victim, model, start, self.members, self.controls, self.logits))
 
 
 @dataclass(frozen=True)

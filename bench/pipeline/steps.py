@@ -1,8 +1,10 @@
-"""The three steps from a training set to a score. Only `train` and `score` are given images."""
+"""The steps from a training set to a score. `attack` is never given an image."""
 
 import contextlib
 import random
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +17,10 @@ from bench.identity import stream
 from bench.pipeline.harness import checked
 from bench.scoring.cell import Columns, Scored, score_cell
 from bench.scoring.outputs import outputs
+from bench.scoring.victim import victim_exposure
 from victims import TrainedVictim, Victim
+from victims.recipes.noise import augmented
+from victims.recipes.options import effective
 
 DENORMAL = 1e-40
 # One seed for every attack. Any function of a cell's small seed would give that seed away, and
@@ -78,6 +83,24 @@ def attack(chosen: Attack, target: Target) -> Reconstruction:
 @numerics()
 def logits(model: nn.Module, members: Samples, controls: Samples) -> Columns:
     return {"members": outputs(model, members.stored), "controls": outputs(model, controls.stored)}
+
+
+@numerics()
+def expose(
+    victim: Victim,
+    model: nn.Module,
+    start: nn.Module,
+    members: Samples,
+    controls: Samples,
+    logits: Columns,
+) -> dict[str, float | None]:
+    """As an audit would that was told the start and the augmentation. Points have no exposure."""
+    if members.stored.ndim != 4:
+        return {}
+    views = {"flip": "flip", "resized-crop": "crop", "crop": partial(augmented, kinds=["crop"])}
+    augment: list[Any] = [views[kind] for kind in effective(victim).augment]
+    with seeded(next(model.parameters()).device):
+        return victim_exposure(model, start, members, controls, logits, augment)
 
 
 @numerics()

@@ -14,6 +14,7 @@ from bench.storage.store import Store
 from victims.interface import Cost
 
 SCORING, OVERHEAD = 0.005, 0.4  # seconds per training image, and per cell
+EXPOSING = 0.5  # seconds per victim, for each unit of an attack's work
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,6 @@ def estimates(request: Request) -> Iterator[Estimate]:
             attacking = attack_seconds(cell.attack.label, setting.n * cost.attacking)
         seconds = (attacking or 0) + OVERHEAD + SCORING * setting.n
         if setting not in trained and not (begun and store.path("victims", setting.key).exists()):
-            seconds += setting.n * cost.training_seconds
+            seconds += setting.n * cost.training_seconds + EXPOSING * cost.attacking
         trained.add(setting)
         yield Estimate(cell, "to run", seconds, attacking is not None)

@@ -66,14 +66,19 @@ class Cell:
 
 
 @cache
-def _scoring_code() -> str:
-    return sources_digest(module_sources("bench.scoring.cell"))
+def _code(module: str) -> str:
+    return sources_digest(module_sources(module))
+
+
+def exposure_key(setting: Setting) -> str:
+    return digest(setting.key, _code("bench.scoring.victim"))
 
 
 def score_key(cell: Cell) -> str:
     """The dataset's order is in it, since the scores name each sample by its place."""
     pool = cell.setting.pool
-    return digest(cell.key, pool.classes, pool.digest, _scoring_code())
+    code = _code("bench.scoring.cell"), exposure_key(cell.setting)
+    return digest(cell.key, pool.classes, pool.digest, *code)
 
 
 def _refusal(victim: Choice, shape: tuple[int, ...]) -> dict[str, str] | None:

@@ -53,6 +53,14 @@ COLUMNS = [
         "Decoys that passed the same test. A decoy is an unseen image, scored as if trained on.",
     ),
     Column("near_exact", "near exact", COUNT, "Recovered, with an SSIM of 0.8 or more."),
+    Column(
+        "identified",
+        "identified",
+        COUNT,
+        "Training images that a candidate shows well enough to pick them from among the controls. "
+        "Every recovered image is identified.",
+    ),
+    Column("false_identified", "false identified", COUNT, "Decoys that were identified."),
     Column("over_inversion", "vs inversion", SIGNED_COUNT, "The lead over model inversion."),
     Column("embeddings_recovered", "embeddings", COUNT, "A frozen backbone's outputs, recovered."),
     Column(
@@ -69,6 +77,17 @@ COLUMNS = [
         "The share recovered of the training images that lie nearest to the decision boundary.",
     ),
     Column("test_accuracy", "accuracy", ".3f", "The victim's, on the controls."),
+    Column(
+        "exposure_rate",
+        "exposed",
+        ".0%",
+        "The victim's: the share of its training images that the change in its weights tells from "
+        "controls, at 1% false alarms. It takes the image itself, and owes nothing to the attack.",
+    ),
+    Column("exposure_auc", "area", ".2f", "How often a training image then outscores a control."),
+    Column(
+        "loss_exposure_rate", "by loss", ".0%", "The share that a threshold on the loss exposes."
+    ),
     Column("controls", "controls", ".0f", "Unseen images that each match had to beat."),
     Column("epsilon", "epsilon", ".3g", "The privacy budget that DP-SGD spent."),
     Column("attack_seconds", "seconds", ".1f", "The time that the attack took."),

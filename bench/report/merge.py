@@ -18,6 +18,11 @@ MEANS = [
     "recovered",
     "false_recovered",
     "near_exact",
+    "identified",
+    "false_identified",
+    "exposure_rate",
+    "exposure_auc",
+    "loss_exposure_rate",
     "embeddings_recovered",
     "ssim_mean",
     "margin_recall",
@@ -59,7 +64,7 @@ def half_interval(values: pd.Series) -> float:
 def ended(cells: pd.DataFrame) -> pd.DataFrame:
     """The cells that are not pending. One that was skipped or failed has recovered nothing."""
     cells = cells[cells.status != "pending"].astype(dict.fromkeys(MEANS, float))
-    for name in ("recovered", "near_exact", "ssim_mean"):
+    for name in ("recovered", "near_exact", "identified", "ssim_mean"):
         applies = cells.groupby("dataset")[name].transform("count") > 0
         cells.loc[(cells.status != "ok") & (applies | (name == "recovered")), name] = 0.0
     return cells

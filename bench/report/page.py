@@ -57,7 +57,9 @@ def _picture(row: dict[str, Any], allowance: float) -> bytes | None:
 def _galleries(scored: pd.DataFrame) -> tuple[dict[str, list[dict[str, Any]]], int]:
     """Pictures by victim, and how many did not fit. The best cells are served first."""
     pictures, room, left_out = {}, PICTURE_BYTES, 0
-    ranked = scored.sort_values("recovered", ascending=False, kind="stable").to_dict("records")
+    ranked = scored.sort_values(
+        ["recovered", "identified"], ascending=False, kind="stable"
+    ).to_dict("records")
     for index, row in enumerate(ranked):
         content = _picture(row, room / (len(ranked) - index)) if room > 0 else None
         left_out += room <= 0

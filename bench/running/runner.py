@@ -1,4 +1,4 @@
-"""Carries cells through training, attack and scoring, storing each step as it ends."""
+"""Carries cells through training, exposure, attack and scoring, storing each step as it ends."""
 
 import queue
 from collections import deque
@@ -7,24 +7,26 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
-from bench.pipeline.jobs import AttackJob, Job, ScoreJob, TrainJob, Weights
-from bench.planning.plan import Cell, Setting, score_key
+from bench.pipeline.jobs import AttackJob, ExposeJob, Job, ScoreJob, TrainJob, Weights
+from bench.planning.plan import Cell, Setting, exposure_key, score_key
 from bench.planning.reads import outdated
 from bench.running.executors import Executor
 from bench.running.ledger import Ledger
 from bench.running.protocol import Outcome
 from bench.storage.store import Record, Store
 from bench.storage.victims import load_victim, save_victim
-from bench.terminal import Display
+from bench.terminal import Display, warn
 
 TICK = 0.25  # seconds between chances to rewrite the tables while jobs run
 
 
 @dataclass(frozen=True, eq=False)
 class _Task:
-    """Training serves all of a setting's cells; cells that differ only in label share the rest."""
+    """Training and exposure serve all of a setting's cells. Cells that differ only in label share
+    the rest.
+    """
 
-    stage: Literal["train", "attack", "score"]
+    stage: Literal["train", "expose", "attack", "score"]
     cells: Sequence[Cell]
 
 
@@ -75,6 +77,7 @@ class Runner:
         self._ended: queue.SimpleQueue[tuple[_Task, Any]] = queue.SimpleQueue()
         self._victim: tuple[str, Record | None] = ("", None)
         self._victim_facts: dict[str, dict[str, Any]] = {}
+        self._exposures: dict[str, dict[str, Any]] = {}
 
     def run(self, cells: Sequence[Cell]) -> None:
         self._waiting.extend(
@@ -115,8 +118,14 @@ class Runner:
             job = TrainJob(
                 setting.victim.component, split.members(), split.controls(), classes, setting.seed
             )
+        elif task.stage == "expose":
+            weights, split = self._weights(setting, victim, initial=True), setting.split
+            job = ExposeJob(weights, split.members(), split.controls(), victim.under("outputs/"))
         elif task.stage == "train":
-            self._queue_attacks(task.cells)
+            if stored := self.store.load("exposures", exposure_key(setting)):
+                self._queue_attacks(task.cells, stored.facts)
+            else:
+                self._waiting.appendleft(_Task("expose", task.cells))
             return False
         elif attacked := self.store.load("candidates", cell.key):
             task = _Task("score", task.cells)
@@ -127,12 +136,13 @@ class Runner:
             public = setting.split.spare() if cell.knowledge == "public-images" else None
             limits = setting.pool.bounds, setting.budget
             job = AttackJob(cell.attack.component, weights, *limits, public)
-        title = setting.title if task.stage == "train" else cell.title
+        title = setting.title if task.stage in ("train", "expose") else cell.title
         progress = self.display.begin(task, f"{task.stage} {title}")
         self.executor.submit(job, progress, lambda future: self._ended.put((task, future)))
         return True
 
-    def _queue_attacks(self, cells: Sequence[Cell]) -> None:
+    def _queue_attacks(self, cells: Sequence[Cell], exposure: dict[str, Any]) -> None:
+        self._exposures[cells[0].setting.key] = exposure
         groups = _grouped(cells, score_key)
         self._waiting.extendleft(_Task("attack", group) for group in reversed(groups))
 
@@ -155,18 +165,24 @@ class Runner:
             setting.pool.classes,
             victim.under("outputs/"),
             attacked,
-            victim.facts,
+            victim.facts | self._exposures.get(setting.key, {}),
             self._weights(setting, victim, initial=False) if needs_model else None,
         )
 
     def _finish(self, task: _Task, outcome: Outcome) -> None:
         first, record = task.cells[0], outcome.record
-        if record is None:
+        if task.stage == "expose":
+            if record:
+                self.store.save("exposures", exposure_key(first.setting), record)
+            else:  # the attacks lose nothing by that
+                warn(f"{first.setting.title}: its exposure is left empty: {outcome.reason}")
+            self._queue_attacks(task.cells, record.facts if record else {})
+        elif record is None:
             self._finish_badly(task, outcome)
         elif task.stage == "train":
             record.facts["victim_reads"] = outcome.reads
             save_victim(self.store, first.setting.key, record)
-            self._queue_attacks(task.cells)
+            self._waiting.appendleft(_Task("expose", task.cells))
         elif task.stage == "attack":
             record.facts.update(self._reads(first, outcome))
             self.store.save("candidates", first.key, record)
@@ -188,7 +204,8 @@ class Runner:
     def _finish_badly(self, task: _Task, outcome: Outcome) -> None:
         """Only a skip is stored: a failure is tried again by the next run."""
         stage = {"train": "training: ", "attack": "", "score": "scoring: "}[task.stage]
-        facts = self._victim_facts.get(task.cells[0].setting.key, {})
+        key = task.cells[0].setting.key
+        facts = self._victim_facts.get(key, {}) | self._exposures.get(key, {})
         facts = facts | {"status": outcome.status, "reason": f"{stage}{outcome.reason}"}
         for cell in task.cells:
             if outcome.status == "skipped":

@@ -43,6 +43,8 @@ LEADERBOARD = _schema(
     (pa.int64(), "controls near_copies"),
     (pa.bool_(), "few_controls"),
     (pa.string(), "victim_key candidates_key"),
+    (pa.int64(), "identified false_identified"),
+    (pa.float64(), "exposure_rate exposure_auc loss_exposure_rate"),
 )
 SAMPLES = _schema(
     (pa.int64(), "sample_index"),
@@ -51,7 +53,8 @@ SAMPLES = _schema(
     (pa.float64(), "output margin relative_margin ssim rival_ssim ssim_haim ncc psnr"),
     (pa.bool_(), "recovered near_exact"),
     (pa.float64(), "distance embedding_correlation"),
-    (pa.bool_(), "embedding_recovered"),
+    (pa.bool_(), "embedding_recovered identified"),
+    (pa.float64(), "likeness rival_likeness"),
 )
 
 

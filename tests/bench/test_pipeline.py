@@ -27,7 +27,11 @@ def test_the_api_scores_as_a_run_does(grid, data_file, tmp_path):
     threads = torch.get_num_threads()
     row = bench.run(grid, out=tmp_path, attacks=[attack], threads=threads).leaderboard.iloc[0]
     trial = bench.train(str(data_file), TINY, 4)
-    assert bench.score(trial, bench.attack(trial, attack)).summary["ssim_mean"] == row.ssim_mean
+    scores = bench.score(trial, bench.attack(trial, attack))
+    names = ["ssim_mean", "identified", "exposure_rate", "exposure_auc", "loss_exposure_rate"]
+    assert [scores.summary[name] for name in names] == row[names].tolist()
+    assert row.exposure_auc > 0.9 and (scores.samples.identified >= scores.samples.recovered).all()
+    assert len(list(tmp_path.glob("exposures/*"))) == 1
 
 
 def test_the_api_refuses_a_victim_that_does_not_suit():

@@ -1,93 +1,99 @@
-"""Exposure of 300 CIFAR-10 images by the usual ways to fine-tune, trained outside trainrecon.
+"""Exposure of the victims of the grid `exposure`, as `audit --attack none` measures it.
 
-    python -m tests.benchmarks.exposure cifar10.npz results/exposure.csv [--seed 0] [--way lora]
+    python -m tests.benchmarks.exposure exposure.csv --cifar cifar10.npz --photos groceries
 
-Each model is saved as its users would save it, and audited against 1,000 controls. It is then
-audited again with 300 files that it never saw in the place of its training files.
+`--photos` holds the class folders `train` and `unseen`. Trained victims are kept in `--cache`.
 """
 
 import argparse
 import tempfile
+import time
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import timm
 import torch
-import torch.nn.functional as F
 
 import bench
+from bench.datasets.builtin import Npz
+from bench.datasets.files import read_files
+from bench.datasets.split import Samples, load_pool
+from bench.pipeline import steps
+from bench.planning.grid import builtin_grids
+from victims.architectures.everyday import Finetune
+from victims.recipes.training import assemble, base_of
 
-N, CONTROLS, BATCH = 300, 1000, 20
-RESNET, VIT = "resnet18.a1_in1k", "facebook/dinov2-small"
-MEAN, STD = 0.45, 0.225
-FIGURES = ["exposed", "exposure_auc", "loss_exposed", "loss_auc", "accuracy", "verdict"]
-
-
-def fit(model, optimizer, images, labels, side, epochs):
-    pixels = torch.tensor(images).permute(0, 3, 1, 2) / 255
-    inputs = F.interpolate((pixels - MEAN) / STD, side, mode="bilinear")
-    for _ in range(epochs):
-        for batch in torch.randperm(N).split(BATCH):
-            optimizer.zero_grad()
-            output = model(inputs[batch])
-            F.cross_entropy(getattr(output, "logits", output), labels[batch]).backward()
-            optimizer.step()
+CLASSES = 10
+FIGURES = ["verdict", "exposure_files", "exposure_controls", "accuracy", "exposure_rate"]
+FIGURES += ["exposure_auc", "loss_exposure_rate", "loss_auc", "source_auc"]
 
 
-def tune(way, images, labels, folder):
-    """Saves the model, and gives the audit's arguments."""
-    if way in ("resnet", "head"):
-        model = timm.create_model(RESNET, pretrained=True, num_classes=10).train(way == "resnet")
-        model.requires_grad_(way == "resnet").fc.requires_grad_(True)
-        fit(model, torch.optim.SGD(model.parameters(), 0.01, 0.9), images, labels, 64, 10)
-        torch.save(model.state_dict(), folder / "weights.pt")
-        return {"model_or_path": folder / "weights.pt", "base": f"timm:{RESNET}", "resize": 64}
-    import peft
-    import transformers
-
-    model = transformers.AutoModelForImageClassification.from_pretrained(VIT, num_labels=10)
-    if way == "lora":
-        config = peft.LoraConfig(target_modules="all-linear", modules_to_save=["classifier"])
-        model = peft.get_peft_model(model, config)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3 if way == "lora" else 2e-5)
-    fit(model.train(), optimizer, images, labels, 56, 5)
-    model.save_pretrained(folder / "model")
-    return {"model_or_path": folder / "model", "base": f"hf:{VIT}", "resize": 56}
+def recipe(name):
+    entries = tomllib.loads(builtin_grids()["exposure"].read_text())["victims"]
+    entry = next(each for each in entries if each["label"] == name)
+    return Finetune(**{k: v for k, v in entry.items() if k not in ("name", "label", "only")})
 
 
-def measure(way, data, seed, folder):
-    order = np.random.default_rng(seed).permutation(len(data["labels"]))
-    parts = dict(zip(("train", "unseen", "control"), np.split(order, [N, 2 * N]), strict=True))
-    for name, rows in parts.items():
-        np.savez(folder / f"{name}.npz", **{key: data[key][rows[:CONTROLS]] for key in data})
-    torch.manual_seed(seed)
-    labels = torch.tensor(data["labels"][parts["train"]]).long()
-    options = tune(way, data["images"][parts["train"]], labels, folder)
-    options |= {"input_shape": "3x32x32", "mean": MEAN, "std": STD, "attacks": ["mean-image"]}
-    members, unseen = (
-        bench.audit_model(
-            **options, train_data=folder / name, control_data=folder / "control.npz", quiet=True
-        ).summary
-        for name in ("train.npz", "unseen.npz")
-    )
-    row = {"way": way, "seed": seed} | {key: members[key] for key in FIGURES}
-    return row | {"unseen_exposed": unseen["exposed"], "unseen_verdict": unseen["verdict"]}
+def photographs(folder, side):
+    files = read_files(folder / "train", (3, side, side))
+    labels = np.unique(files.classes, return_inverse=True)[1]
+    members = Samples(files.raw[:], labels, np.arange(len(labels)))
+    return members, {"train_data": folder / "train", "control_data": folder / "unseen"}
+
+
+def cifar(file, side, n, seed, folder):
+    split = load_pool(Npz(path=str(file)), side).split(n, seed)
+    members, controls = split.members(), split.pool.take(split.control_indices[: max(700, n // 3)])
+    paths = {"train_data": folder / "train.npz", "control_data": folder / "control.npz"}
+    for path, part in zip(paths.values(), (members, controls), strict=True):
+        np.savez(path, images=part.stored, labels=part.labels)
+    return members, paths
+
+
+def trained(victim, members, seed, file):
+    if not file.exists():
+        torch.save(steps.train(victim, members, CLASSES, seed, "cpu").model.state_dict(), file)
+    model = assemble(victim, victim, members.stored.shape[1:], CLASSES)
+    model.load_state_dict(torch.load(file))
+    return model, base_of(victim, model, CLASSES)
+
+
+def measure(name, seed, args, folder):
+    victim = recipe(name)
+    if name == "tutorial":
+        (members, paths), augment = photographs(args.photos, victim.size), ["crop", "flip"]
+    else:
+        (members, paths), augment = cifar(args.cifar, victim.size, args.n, seed, folder), ["none"]
+    file = args.cache / f"{name}-{len(members.labels)}-{seed}.pt"
+    model, base = trained(victim, members, seed, file)
+    options = {"base": base, "attacks": ["none"], "augment": () if args.untold else augment}
+    began, spent = time.perf_counter(), time.process_time()
+    result = bench.audit_model(model, members.stored.shape[1:], args.out, **paths, **options)
+    row = {"victim": name, "seed": seed, "told": not args.untold}
+    row |= {key: result.summary[key] for key in FIGURES}
+    times = {"seconds": time.perf_counter() - began, "core_seconds": time.process_time() - spent}
+    return row | times | {"threads": torch.get_num_threads()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file")
     parser.add_argument("table", type=Path)
+    parser.add_argument("--cifar", type=Path)
+    parser.add_argument("--photos", type=Path)
+    parser.add_argument("--cache", type=Path, default=Path("results/exposure-victims"))
+    parser.add_argument("--out", type=Path, help="a folder for the last audit's report")
+    parser.add_argument("--victim", choices=["vit", "lora", "tutorial"], action="append")
     parser.add_argument("--seed", type=int, action="append")
-    parser.add_argument("--way", choices=["resnet", "head", "vit", "lora"], action="append")
+    parser.add_argument("--n", type=int, default=300, help="for vit and lora")
+    parser.add_argument("--untold", action="store_true", help="give no --augment")
     args = parser.parse_args()
-    for way in args.way or ["resnet", "head", "vit", "lora"]:
+    args.cache.mkdir(parents=True, exist_ok=True)
+    for name in args.victim or ["vit", "lora", "tutorial"]:
         for seed in args.seed or [0, 1, 2]:
             with tempfile.TemporaryDirectory() as folder:
-                row = measure(way, dict(np.load(args.file)), seed, Path(folder))
-            new = not args.table.exists()
-            pd.DataFrame([row]).round(3).to_csv(args.table, mode="a", header=new, index=False)
+                table = pd.DataFrame([measure(name, seed, args, Path(folder))]).round(3)
+            table.to_csv(args.table, mode="a", header=not args.table.exists(), index=False)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,42 @@
+"""The exposure of a benchmark's victim. It belongs to the victim, and no attack ever sees it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import nn
+
+from bench.datasets.split import Samples
+from bench.scoring.controls import copy_groups, first_of_each, near_copies, thumbnails
+from bench.scoring.exposure import exposure
+from bench.scoring.margins import loss_scores
+from bench.scoring.membership.change import Files, change_scores
+from bench.scoring.membership.views import Augmentation
+
+MOST_CONTROLS = 700  # more would steady the threshold, and each costs a gradient
+
+
+def victim_exposure(
+    model: nn.Module,
+    start: nn.Module,
+    members: Samples,
+    controls: Samples,
+    logits: dict[str, np.ndarray],
+    augment: Sequence[Augmentation],
+) -> dict[str, float | None]:
+    """The leaderboard's columns. The rates are None with too few controls."""
+    own, others = thumbnails(members.stored), thumbnails(controls.stored[:MOST_CONTROLS])
+    fair = ~near_copies(own, others) & first_of_each(copy_groups(others, own))
+    rows = np.flatnonzero(first_of_each(copy_groups(own, others))), np.flatnonzero(fair)
+    members, controls, count = members.take(rows[0]), controls.take(rows[1]), len(rows[0])
+    labels = np.r_[members.labels, controls.labels]
+    fits = loss_scores(np.r_[logits["members"][rows[0]], logits["controls"][rows[1]]], labels)
+    if not (by_loss := exposure(fits, count, labels)):
+        return {}
+    files = Files(members.stored, controls.stored, labels, labels, fits)
+    found = change_scores(model, start, files, augment or ["none"])
+    main = found and exposure(found.scores, count, labels) or by_loss
+    return {
+        "exposure_rate": main.rate if main.interval else None,
+        "exposure_auc": main.auc,
+        "loss_exposure_rate": by_loss.rate if by_loss.interval else None,
+    }
