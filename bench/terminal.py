@@ -17,8 +17,13 @@ LINE_EVERY = 15  # seconds between lines of progress, where no bar can be drawn
 MOST_DRAWN = 500  # rows: a longer table is printed plainly, which is much faster
 
 
+def _one_line(text: str) -> str:
+    """A line break in a file's name could otherwise pass for a line of ours."""
+    return printable(text).replace("\n", "\\n")
+
+
 def say(text: str, style: str | None = None, stderr: bool = False) -> None:
-    Console(stderr=stderr).print(Text(printable(text), style or ""), soft_wrap=True)
+    Console(stderr=stderr).print(Text(_one_line(text), style or ""), soft_wrap=True)
 
 
 def warn(text: str) -> None:
@@ -27,7 +32,7 @@ def warn(text: str) -> None:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object] | None]) -> None:
     """A row of None draws a line. In a pipe or a file, nothing is wrapped."""
-    lines = [[printable(str(value)) for value in row or ()] for row in rows]
+    lines = [[_one_line(str(value)) for value in row or ()] for row in rows]
     if len(lines) > MOST_DRAWN:
         plain = [header, *filter(None, lines)]
         widths = [max(map(len, column)) for column in zip(*plain, strict=True)]
@@ -35,7 +40,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object] | None]) -
         return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name in header:
-        table.add_column(name, overflow="fold")
+        table.add_column(Text(_one_line(name)), overflow="fold")
     for row in lines:
         if not row:
             table.add_section()
@@ -47,7 +52,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object] | None]) -
 @contextlib.contextmanager
 def stage(title: str, quiet: bool) -> Iterator[Callable[[float], None]]:
     """Names a stage of work, and gives a function that shows what share of it is done."""
-    console, title = Console(stderr=True, quiet=quiet), printable(title)
+    console, title = Console(stderr=True, quiet=quiet), _one_line(title)
     console.print(Text(title), soft_wrap=True)
     drawn, last = console.is_terminal, [time.monotonic()]
     columns = BarColumn(30), TimeElapsedColumn()
@@ -91,10 +96,10 @@ class Display:
         self._bars.stop()
 
     def _line(self, text: str) -> None:
-        self._console.print(Text(printable(text)), soft_wrap=True)
+        self._console.print(Text(_one_line(text)), soft_wrap=True)
 
     def begin(self, job: object, title: str) -> Callable[[float], None]:
-        bar = self._jobs[job] = self._bars.add_task(printable(title), total=None)
+        bar = self._jobs[job] = self._bars.add_task(_one_line(title), total=None)
         return lambda share: self._bars.update(bar, completed=share, total=1 if share else None)
 
     def end(self, job: object) -> None:

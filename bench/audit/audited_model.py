@@ -82,8 +82,7 @@ def load_audited(request: AuditRequest) -> AuditedModel:
         notes.append(note)
 
     fed = feed(request, network, source if isinstance(source, Network) else None, shape)
-    chosen = getattr(request, "output", None)
-    feeding, outputs = with_logits(network.module, fed.feeding, fed.shape, chosen)
+    feeding, outputs = with_logits(network.module, fed.feeding, fed.shape, request.output)
     model, start, origin = (
         None if module is None else Normalised(module, feeding).to(request.device)
         for module in (network.module, initial, base)

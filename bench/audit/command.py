@@ -18,19 +18,18 @@ from bench.audit.augmenting import named_augmentation, on_batches
 from bench.audit.evidence import matching_seconds, recoveries
 from bench.audit.exposing import Exposing
 from bench.audit.file_reader import chosen_transform
+from bench.audit.folder import claimed
 from bench.audit.membership import USUAL_TOLERANCE
 from bench.audit.output import Audit, conclude, write_audit
-from bench.audit.owner_data import read_owner_data
+from bench.audit.owner_data import better_prepared, read_owner_data
 from bench.audit.request import AuditRequest
 from bench.audit.stages import Progress, Stages
 from bench.audit.verdict import Evidence
 from bench.errors import InputError, describe
 from bench.machine import default_threads, keep_freed_memory
-from bench.pipeline.steps import numerics
+from bench.pipeline.steps import numerics, seeded
 from bench.planning.request import check_count, check_device
 from bench.scoring.exposure import FALSE_ALARMS
-from bench.storage.results import refuse_overwriting
-from bench.storage.store import prepare_folder
 from bench.terminal import say, stage, warn
 
 MOST_RETURNED, MOST_NAMED = 2000, 20
@@ -106,6 +105,14 @@ class _Auditor:
             evidence.data, evidence.found, self.audited.target, unlike, end, progress
         ):
             evidence.recovery = each
+        if not (first := evidence.recovery) or first.sample or not len(evidence.found.images):
+            return
+        if other := better_prepared(evidence.data, evidence.found.images, first.matches, progress):
+            *_, second = recoveries(
+                other, evidence.found, self.audited.target, unlike, end, progress
+            )
+            if not second.sample and second.worth > first.worth:
+                evidence.data, evidence.recovery = other, second
 
     def run(self, attacks: list[tuple[str, Attack]]) -> None:
         evidence, stages, end = self.evidence, self.stages, self.stages.end
@@ -130,8 +137,6 @@ class _Auditor:
 
 def _check(request: AuditRequest) -> None:
     check_count("candidates", request.candidates, MOST_RETURNED)
-    check_count("threads", request.threads)
-    check_device(request.device)
     chosen_transform(request.transform or "crop")
     if request.tolerate is not None and not FALSE_ALARMS < request.tolerate < 1:
         raise InputError(
@@ -145,20 +150,20 @@ def _check(request: AuditRequest) -> None:
             "--train-data and --control-data go together: a match counts only if it beats "
             "the images that the model never saw"
         )
-    if request.out:
-        refuse_overwriting(request.out, "a run")
 
 
 def _tell(result: Audit, out: Path | None) -> None:
     for line in result.summary["assumptions"]:
         say(f"assumed: {line}", "dim")
-    if result.files is not None:
+    if result.files is not None and "pictures" in result.summary["found"]:
         for row in result.files[result.files.identified].head(MOST_NAMED).itertuples():
             recovered = f"recovered: {row.file} (SSIM {row.ssim:.2f})"
             say(recovered if row.recovered else f"identified: {row.file}")
     say(f"Verdict: {result.verdict}. {result.summary['headline']}", "bold")
     for reason in result.reasons:
         say(reason)
+    for step in result.summary["advice"]:
+        say(f"next: {step}")
     say(
         "A failed attack does not prove privacy."
         + (f" Report: {out / 'report.html'}" if out else "")
@@ -166,12 +171,14 @@ def _tell(result: Audit, out: Path | None) -> None:
 
 
 @contextlib.contextmanager
-def _borrowed(threads: int) -> Iterator[None]:
-    """The caller may be in the middle of training, so its threads and generator are put back."""
+def _borrowed(request: AuditRequest) -> Iterator[None]:
+    """The caller may be in the middle of training, so its threads and generators are put back."""
+    check_count("threads", request.threads)
+    check_device(request.device)
     before = torch.get_num_threads()
-    torch.set_num_threads(threads)
+    torch.set_num_threads(request.threads or min(before, default_threads()))
     try:
-        with torch.random.fork_rng(devices=[]), numerics(), torch.enable_grad():
+        with seeded(request.device), numerics(), torch.enable_grad():
             yield
     finally:
         torch.set_num_threads(before)
@@ -179,25 +186,20 @@ def _borrowed(threads: int) -> Iterator[None]:
 
 def audit(request: AuditRequest, started: float) -> Audit:
     """After Ctrl-C it writes what it has, and then raises KeyboardInterrupt."""
-    _check(request)
-    attacks, augment = chosen_attacks(request), named_augmentation(request.augment)
-    keep_freed_memory()
-    with _borrowed(request.threads or min(torch.get_num_threads(), default_threads())):
+    with claimed(request.out), _borrowed(request):
+        _check(request)
+        attacks, augment = chosen_attacks(request), named_augmentation(request.augment)
+        keep_freed_memory()
         with stage("loading the model", request.quiet):
             audited = load_audited(request)
         auditor = _Auditor(request, audited, augment, started)
         evidence, stages = auditor.evidence, auditor.stages
         if request.train_data:
             stages.run("reading the files", stages.end, auditor.read)
-        if request.out:
-            prepare_folder(request.out)
-            (request.out / "audit.json").unlink(missing_ok=True)  # an earlier verdict
         auditor.run(attacks)
-    result = conclude(audited, evidence, request.device, time.monotonic() - started)
-    if request.out:
-        live = isinstance(request.weights, torch.nn.Module)
-        name = type(request.weights).__name__ if live else Path(request.weights).resolve().name
-        write_audit(result, evidence, f"Audit of {name}", request.out)
+        result = conclude(request, audited, evidence, time.monotonic() - started)
+        if request.out:
+            write_audit(result, evidence, request.out)
     if not request.quiet:
         _tell(result, request.out)
     if stages.interrupted:

@@ -26,9 +26,9 @@ def _chance(epsilon: float, right: int, guesses: int, odds: float, files: int) -
     return float(tails[0] + 2 * files * DELTA * slope)
 
 
-def epsilon_at_least(members: np.ndarray, controls: np.ndarray) -> float:
-    """From scores that are higher for training files, and were made without knowing which is."""
-    least, files, allowed = 0.0, len(members) + len(controls), CHANCE / (2 * len(SHARES))
+def epsilon_at_least(members: np.ndarray, controls: np.ndarray, tried: int = 1) -> float:
+    """From scores that are higher for training files. They were the best of `tried` kinds."""
+    least, files, allowed = 0.0, len(members) + len(controls), CHANCE / (2 * tried * len(SHARES))
     for sought, others in ((members, controls), (-controls, -members)):
         # The others come first, so that a tie counts as a wrong guess.
         found = np.argsort(-np.r_[others, sought], kind="stable") >= len(others)

@@ -53,6 +53,13 @@ class Recovery:
     embeddings_clear: bool = False
     sample: str | None = None
 
+    @property
+    def worth(self) -> tuple[bool, int, float]:
+        """For comparing two ways to prepare the same files."""
+        own = self.matches
+        found = own.identified.sum() + own.recovered.sum()
+        return self.clear, int(found), float(own.ssim[own.identified].sum())
+
 
 def _beyond(own: np.ndarray, groups: np.ndarray, decoys: np.ndarray) -> bool:
     """A group of copies counts once."""

@@ -8,7 +8,8 @@ import numpy as np
 from torch import nn
 
 from bench.audit.audited_model import AuditedModel
-from bench.audit.labels import Labelled, label
+from bench.audit.labelled import Labelled
+from bench.audit.labels import label
 from bench.audit.membership import Membership
 from bench.audit.owner_data import Images, OwnerData
 from bench.audit.stages import Progress
@@ -109,12 +110,20 @@ class Exposing:
             self.membership.start = name
             self.views = [_views_told(found)]
 
-    def shares(self, found: Exposure) -> np.ndarray:
-        """For every training file. Copies have their group's."""
+    def _for_every_file(self, values: np.ndarray) -> np.ndarray:
+        """Copies have their group's."""
         groups = self.data.members.groups
         by_group = np.full(groups.max() + 1, np.nan)
-        by_group[groups[self.rows[0]]] = found.shares
+        by_group[groups[self.rows[0]]] = values
         return by_group[groups]
+
+    def shares(self, found: Exposure) -> np.ndarray:
+        return self._for_every_file(found.shares)
+
+    def scores(self, found: Exposure) -> np.ndarray:
+        scores = found.shares.copy()
+        scores[np.isfinite(scores)] = found.members
+        return self._for_every_file(scores)
 
     @property
     def gaps(self) -> list[str]:
@@ -129,18 +138,22 @@ class Exposing:
         return np.isin(own, others)
 
     @property
+    def left_out(self) -> list[str]:
+        if not self.labelled or (shared := self._shared()).all():
+            return []
+        lacking = np.unique(self.labelled.classes[: len(shared)][~shared])
+        names = [self.labelled.names.get(each, str(each)) for each in lacking.tolist()]
+        return [
+            f"{(~shared).sum()} training files were left out of exposure, since no control has "
+            f"their class: {', '.join(names[:8])}{', and more' * (len(names) > 8)}."
+        ]
+
+    @property
     def lines(self) -> list[str]:
         """What was left out."""
         if not (self.membership and self.labelled):
             return []
-        lines, main, shared = [], self.membership.main, self._shared()
-        if not shared.all():
-            lacking = np.unique(self.labelled.classes[: len(shared)][~shared])
-            names = [self.labelled.names.get(each, str(each)) for each in lacking.tolist()]
-            lines.append(
-                f"{(~shared).sum()} training files were left out of exposure, since no control has "
-                f"their class: {', '.join(names[:8])}{', and more' * (len(names) > 8)}."
-            )
+        lines, main, shared = self.left_out, self.membership.main, self._shared()
         if len(shared) < self.distinct or len(main.members) < shared.sum():
             lines.append(
                 f"Time was short, so exposure was measured on a random sample: {len(main.members)} "

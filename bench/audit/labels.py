@@ -1,17 +1,19 @@
 """Whether the model fits the owner's labels. If it does not, we have misread one or the other."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 import numpy as np
 
 from bench.audit.audited_model import AuditedModel
+from bench.audit.label_rows import numbers, several_labels
+from bench.audit.labelled import CAUSES, NEAR_CHANCE, OWN_LABELS, Labelled
+from bench.audit.numbering import Numbering, unusual_numbering, usual_numberings
 from bench.audit.owner_data import Images
+from bench.audit.tasks import task_of
 from bench.datasets.arrays import as_pixels
 from bench.scoring.margins import predictions
 from bench.scoring.outputs import outputs
 
-NEAR_CHANCE = 0.25  # of the way from chance to every label right
 # A model that errs so often on its training files is tried with the usual means and deviations. If
 # one mends this share of its errors, and so many files, the given ones were wrong.
 DOUBTFUL, MENDED, FEWEST_MENDED, TRIED_ON = 0.1, 0.5, 8, 128
@@ -20,43 +22,6 @@ USUAL = {
     "--mean 0.5 --std 0.5": (0.5, 0.5),
     "--mean 0.45 --std 0.225": (0.45, 0.225),
 }
-CAUSES = (
-    "Likely causes: a wrong --mean, --std, --resize or --transform; another activation or order of "
-    "layers (give --model); classes numbered in another order; or files of another model."
-)
-
-
-@dataclass(frozen=True)
-class Labelled:
-    """`logits` and `labels` are the training files', then the controls'.
-
-    `names` says what the files call each class number.
-    """
-
-    logits: np.ndarray
-    labels: np.ndarray
-    accuracy: float | None
-    misfit: str | None
-    notes: list[str]
-    names: dict[int, str] = field(default_factory=dict)
-
-    @property
-    def classes(self) -> np.ndarray:
-        """A number for each file. Files are compared only with those of the same."""
-        return self.labels
-
-
-def _numberings(names: list[str], audited: AuditedModel) -> Iterator[dict[str, int]]:
-    """The ways in which training may have numbered these classes."""
-    classes, known = audited.target.num_classes, audited.class_names
-    if set(names) <= set(known):
-        yield {name: index for index, name in enumerate(known)}
-    numbers = all(name.removeprefix("-").isdecimal() for name in names)
-    if numbers and all(0 <= int(name) < classes for name in names):
-        yield {str(number): number for number in range(classes)} | {n: int(n) for n in names}
-    for order in (sorted(names), sorted(names, key=int if numbers else str.lower)):
-        if len(names) == classes:
-            yield {name: index for index, name in enumerate(order)}
 
 
 def _better_scaling(
@@ -77,28 +42,42 @@ def _better_scaling(
     return best if errors - left[best] >= max(FEWEST_MENDED, MENDED * errors) else None
 
 
-def label(
-    audited: AuditedModel, members: Images, controls: Images, tick: Callable[[], object]
-) -> Labelled:
-    """Unless both sets have labels that fit, both get the model's own, and so are treated alike."""
-    model = audited.target.model
-    logits = np.concatenate([outputs(model, each.pixels, tick) for each in (members, controls)])
-    guessed, own = predictions(logits), "Exposure uses the labels that the model predicts."
-    given = [] if members.classes is None else members.classes.astype(str).tolist()
-    others = [] if controls.classes is None else controls.classes.astype(str).tolist()
+def _numbering(
+    audited: AuditedModel, given: list[str], others: list[str], guessed: np.ndarray
+) -> tuple[Numbering | None, list[str]]:
+    def accuracy(way: Numbering) -> float:
+        return float(np.mean([way[name] for name in given] == guessed))
+
     # A sample of the training files may lack a class that the controls have.
-    names = (sorted(set(each)) for each in (given, given + others))
-    ways = [way for each in names for way in _numberings(each, audited)] if given else []
-    if not ways:
-        why = f"have {len(set(given))} classes, and the model {audited.target.num_classes}"
+    classes, names = audited.target.num_classes, (sorted(set(e)) for e in (given, given + others))
+    ways = [way for each in names for way in usual_numberings(each, classes, audited.class_names)]
+    usual, unusual = (
+        max(ways, key=accuracy, default=None),
+        unusual_numbering(given, guessed, classes),
+    )
+    if unusual and (not usual or accuracy(unusual) > accuracy(usual)):
+        order = ", ".join(sorted(unusual, key=unusual.__getitem__)[:8])
+        return unusual, [f"The classes are in no usual order. The model's answers give: {order}."]
+    return usual, []
+
+
+def _class_names(images: Images) -> list[str]:
+    single = images.classes is not None and images.classes.ndim == 1
+    return np.asarray(images.classes).astype(str).tolist() if single else []
+
+
+def _one_class_each(
+    audited: AuditedModel, members: Images, controls: Images, logits: np.ndarray
+) -> Labelled:
+    guessed, classes = predictions(logits), audited.target.num_classes
+    given, others = _class_names(members), _class_names(controls)
+    way, notes = _numbering(audited, given, others, guessed[: len(given)]) if given else (None, [])
+    if not way:
+        why = f"have {len(set(given))} classes, and the model {classes}"
         note = f"Accuracy was not checked: the training files {why if given else 'have no labels'}."
-        return Labelled(logits, guessed, None, None, [note, own])
-
-    def accuracy(way: dict[str, int]) -> float:
-        return float(np.mean([way[name] for name in given] == guessed[: len(given)]))
-
-    way = max(ways, key=accuracy)
-    right = accuracy(way)
+        known = dict(enumerate(audited.class_names))
+        return Labelled(logits, guessed, None, None, [note, OWN_LABELS], known)
+    right = float(np.mean([way[name] for name in given] == guessed[: len(given)]))
     shares = [
         np.bincount(each, minlength=len(way)) / len(given)
         for each in ([way[n] for n in given], guessed[: len(given)])
@@ -109,12 +88,28 @@ def label(
             f"The model gets only {right:.0%} of its training files right, which is near chance, "
             f"so the model or the files were misread. {CAUSES}"
         )
-        return Labelled(logits, guessed, right, misfit, [own])
+        return Labelled(logits, guessed, right, misfit, [OWN_LABELS])
     labels, called = np.array([way[name] for name in given]), {n: name for name, n in way.items()}
     doubt = (better := _better_scaling(audited, members, labels, guessed[: len(given)])) and (
         f"The model gets {right:.0%} of its training files right, and clearly more with {better}. "
         "So it was likely misread: check --mean and --std."
     )
+    notes.insert(0, f"It tells {classes} classes apart.")
     if not others or not set(others) <= way.keys():
-        return Labelled(logits, guessed, right, doubt, [own], called)
-    return Labelled(logits, np.r_[labels, [way[name] for name in others]], right, doubt, [], called)
+        return Labelled(logits, guessed, right, doubt, [*notes, OWN_LABELS], called)
+    labels = np.r_[labels, [way[name] for name in others]]
+    unseen = float(np.mean((labels == guessed)[len(given) :]))
+    return Labelled(logits, labels, right, doubt, notes, called, unseen)
+
+
+def label(
+    audited: AuditedModel, members: Images, controls: Images, tick: Callable[[], object]
+) -> Labelled:
+    """Unless both sets have labels that fit, both get the model's own, and so are treated alike."""
+    model = audited.target.model
+    logits = np.concatenate([outputs(model, each.pixels, tick) for each in (members, controls)])
+    if (task := task_of(members.classes, audited)) == "regression":
+        return numbers(logits, members.classes, controls.classes)
+    if task == "multi-label":
+        return several_labels(logits, members.classes, controls.classes, audited.class_names)
+    return _one_class_each(audited, members, controls, logits)

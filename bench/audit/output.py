@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 from PIL import Image, ImageDraw
 
-from bench.audit.attacking import CONFIDENT
 from bench.audit.audited_model import AuditedModel
+from bench.audit.facts import facts_of
+from bench.audit.page import report_page, summary_page
+from bench.audit.request import AuditRequest
 from bench.audit.verdict import Evidence, judge
 from bench.errors import printable
-from bench.pipeline.jobs import versions
 from bench.report.exports import csv_text, spreadsheet_text
-from bench.report.page import render
 from bench.scoring.cell import image_columns
 from bench.scoring.exposure import FALSE_ALARMS
 from bench.scoring.images import Matches, unmatched
@@ -25,8 +25,8 @@ from bench.scoring.pictures import GAP, png, tile
 from bench.storage.store import write_atomically
 from bench.storage.tables import FORMAT_KEY, TABLE_FORMAT, write_table
 
-AUDIT_FORMAT = CANDIDATES_FORMAT = 1
-PER_ROW, ON_THE_SHEET, ON_THE_PAGE, LISTED = 12, 480, 60, 500
+CANDIDATES_FORMAT = 1
+PER_ROW, ON_THE_SHEET = 12, 480
 SCORED_FILES = ("leaks.csv", "files.csv", "scores.parquet", "matches.png")
 
 
@@ -48,19 +48,13 @@ def _matches(evidence: Evidence) -> Matches:
     return recovery.matches if recovery else unmatched(len(evidence.data.members.names))
 
 
-def _shares(evidence: Evidence, by_loss: bool = False) -> np.ndarray:
-    """Each training file's exposure, or NaN."""
-    assert evidence.data
-    exposing, membership = evidence.exposing, evidence.membership
-    if exposing and membership:
-        return exposing.shares(membership.loss if by_loss else membership.main)
-    return np.full(len(evidence.data.members.names), np.nan)
-
-
 def _files(evidence: Evidence) -> pd.DataFrame | None:
+    """The worst first, indexed by their places in the evidence."""
     if not (evidence.data and (evidence.recovery or evidence.membership)):
         return None
-    matches, shares = _matches(evidence), _shares(evidence)
+    matches, shares = _matches(evidence), np.full(len(evidence.data.members.names), np.nan)
+    if evidence.exposing and evidence.membership:
+        shares = evidence.exposing.shares(evidence.membership.main)
     columns = {
         "file": [printable(name) for name in evidence.data.members.names],
         "recovered": matches.recovered,
@@ -74,74 +68,18 @@ def _files(evidence: Evidence) -> pd.DataFrame | None:
     if evidence.recovery and evidence.recovery.embeddings is not None:
         columns["embedding_recovered"] = evidence.recovery.embeddings
     order = ["recovered", "identified", "exposure", "ssim"]
-    return pd.DataFrame(columns).sort_values(order, ascending=False, ignore_index=True)
+    return pd.DataFrame(columns).sort_values(order, ascending=False)
 
 
-def _figures(evidence: Evidence) -> dict[str, Any]:
-    facts = dict(evidence.data.facts) if evidence.data else {}
-    if evidence.exposing and evidence.exposing.labelled:
-        facts["accuracy"] = evidence.exposing.labelled.accuracy
-    if recovery := evidence.recovery:
-        facts |= {
-            "recovered": int(recovery.matches.recovered.sum()),
-            "near_exact": int(recovery.matches.near_exact.sum()),
-            "false_recovered": int(recovery.decoys.recovered.sum()),
-            "identified": int(recovery.matches.identified.sum()),
-            "false_identified": int(recovery.decoys.identified.sum()),
-            "decoys": len(recovery.decoys.recovered),
-        }
-        if recovery.embeddings is not None:
-            facts["embeddings_recovered"] = int(recovery.embeddings.sum())
-            facts["embeddings_false_recovered"] = recovery.false_embeddings
-    if membership := evidence.membership:
-        main, loss = membership.main, membership.loss
-        facts |= {
-            "tolerate": membership.tolerate,
-            "exposure_method": membership.method,
-            "exposure_files": len(main.members),
-            "exposure_controls": len(main.controls),
-            "exposed": int((_shares(evidence) > 1 - FALSE_ALARMS).sum()),
-            "exposure_rate": main.interval and main.rate,
-            "exposure_interval": main.interval and list(main.interval),
-            "exposure_auc": main.auc,
-            "loss_exposed": int((_shares(evidence, by_loss=True) > 1 - FALSE_ALARMS).sum()),
-            "loss_exposure_rate": loss.interval and loss.rate,
-            "loss_auc": loss.auc,
-            "source_auc": membership.source and membership.source.exposure.auc,
-        }
-    return facts
-
-
-def conclude(audited: AuditedModel, evidence: Evidence, device: str, seconds: float) -> Audit:
-    verdict, found, exposing = judge(evidence), evidence.found, evidence.exposing
-    assumptions = list(audited.assumptions)
-    for part in (evidence.data, exposing and exposing.labelled):
-        assumptions += part.notes if part else []
-    assumptions += exposing.views if exposing else []
-    if evidence.survey and not (found and any("notes" in a["diagnostics"] for a in found.attacks)):
-        assumptions += [f"auto: {note}." for note in evidence.survey.notes]
-    for attack in found.attacks if found else ():
-        notes = str(attack["diagnostics"].get("notes", "")).splitlines()
-        assumptions += [f"{attack['name']}: {note}." for note in notes]
-    summary = {
-        "format": AUDIT_FORMAT,
-        "verdict": verdict.word,
-        "headline": verdict.headline,
-        "found": verdict.found,
-        "reasons": list(map(printable, verdict.reasons)),
-        "assumptions": list(map(printable, assumptions)),
-        "weights_sha256": audited.sha256,
-        "attacks": found.attacks if found else [],
-        "candidates": len(found.images) if found else 0,
-        "confident": found.confident if found else 0,
-        **_figures(evidence),
-        "versions": versions(),
-        "device": device,
-        "seconds": round(seconds, 1),
-    }
+def conclude(
+    request: AuditRequest, audited: AuditedModel, evidence: Evidence, seconds: float
+) -> Audit:
+    verdict, found, files = judge(evidence), evidence.found, _files(evidence)
+    summary = facts_of(request, audited, evidence, verdict) | {"seconds": round(seconds, 1)}
+    files = None if files is None else files.reset_index(drop=True)
     empty = np.zeros((0, *audited.target.input_shape), np.float32), np.zeros(0, np.float32)
     images, confidence = (found.images, found.confidence) if found else empty
-    return Audit(verdict.word, verdict.reasons, summary, images, confidence, _files(evidence))
+    return Audit(verdict.word, verdict.reasons, summary, images, confidence, files)
 
 
 def _contact_sheet(images: np.ndarray) -> bytes:
@@ -178,32 +116,23 @@ def _write_scores(files: pd.DataFrame, evidence: Evidence, folder: Path) -> None
         write_atomically(picture, evidence.recovery.picture)
 
 
-def write_audit(audit: Audit, evidence: Evidence, title: str, folder: Path) -> None:
+def write_audit(audit: Audit, evidence: Evidence, folder: Path) -> None:
     """audit.json goes last, so a pipeline that finds it finds the rest."""
     buffer = io.BytesIO()
     np.savez(buffer, images=audit.candidates, confidence=audit.confidence, format=CANDIDATES_FORMAT)
     write_atomically(folder / "candidates.npz", buffer.getvalue())
     write_atomically(folder / "candidates.png", _contact_sheet(audit.candidates))
-    for name in SCORED_FILES:  # an earlier audit's, which these candidates outdate
-        (folder / name).unlink(missing_ok=True)
-    leaking = []
     if audit.files is not None:
         _write_scores(audit.files, evidence, folder)
-        marks = audit.files.filter(["identified", "exposed", "embedding_recovered"])
-        leaking = audit.files[marks.any(axis=1)].to_dict("records")
-    page = render(
-        "audit.html",
-        title=printable(title),
-        facts=audit.summary,
-        headline=audit.summary["headline"],
-        advice=judge(evidence).advice,
-        picture=evidence.recovery.picture if evidence.recovery and len(audit.candidates) else None,
-        tiles=[png(tile(image)) for image in audit.candidates[:ON_THE_PAGE]],
-        confidence=audit.confidence,
-        confident_from=CONFIDENT,
-        leaking=leaking[:LISTED],
-        unlisted=len(leaking[LISTED:]),
-    )
-    write_atomically(folder / "report.html", page.encode(errors="backslashreplace"))
+    unwritten = [name for name in SCORED_FILES if not (folder / name).exists()]
+    candidates = audit.candidates, audit.confidence
+    pages = {
+        "report.html": report_page(
+            audit.summary, _files(evidence), evidence, *candidates, unwritten
+        ),
+        "summary.html": summary_page(audit.summary, evidence),
+    }
+    for name, page in pages.items():
+        write_atomically(folder / name, page.encode(errors="backslashreplace"))
     strict = json.loads(json.dumps(audit.summary), parse_constant=lambda _: None)
     write_atomically(folder / "audit.json", (json.dumps(strict, indent=2) + "\n").encode())

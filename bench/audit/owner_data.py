@@ -11,13 +11,16 @@ import numpy as np
 
 from bench.audit.audited_model import AuditedModel
 from bench.audit.file_reader import FileReader, FileSet
+from bench.audit.preparing import TRIED_ON
 from bench.audit.request import AuditRequest
 from bench.datasets.arrays import batches, check_image_shape
 from bench.datasets.split import FEWEST_CONTROLS, MOST_CONTROLS
 from bench.errors import InputError
 from bench.scoring.controls import copy_groups, near_copies, thumbnails
+from bench.scoring.images import Matches, likenesses
 
 DARK = 0.1  # no pixel brighter than this suggests a misread scale
+FAINTLY_ALIKE = 0.3  # a file that no candidate is more like says nothing of how it was prepared
 CONTROLS_TIME = 0.4  # of the time for reading, at most
 
 
@@ -41,6 +44,7 @@ class OwnerData:
     facts: dict[str, Any]
     notes: list[str]
     gaps: list[str]
+    reader: FileReader
 
 
 def _ordered(files: FileSet, reader: FileReader) -> tuple[Images, np.ndarray]:
@@ -67,12 +71,15 @@ def _grouped(images: Images, small: np.ndarray, others: np.ndarray, reader: File
 
 def _read_both(request: AuditRequest, reader: FileReader, end: float) -> list[FileSet]:
     assert request.train_data and request.control_data
+    reader.open("train", request.train_data)
+    reader.open("control", request.control_data)
+    reader.choose_way(end)
     now = time.monotonic()
-    training = reader.read("train", request.train_data, now + (1 - CONTROLS_TIME) * (end - now))
-    sets = [training, reader.read("control", request.control_data, end)]
+    training = reader.read("train", now + (1 - CONTROLS_TIME) * (end - now))
+    sets = [training, reader.read("control", end)]
     if all(files.pixels.dtype.str[1:] == "u2" for files, _ in sets):  # these share one scale
         sets = [(files, max(white for _, white in sets)) for files, _ in sets]
-    return [reader.tidy(*each) for each in sets]
+    return [reader.tidy(part, *each) for part, each in zip(("train", "control"), sets, strict=True)]
 
 
 def read_owner_data(
@@ -110,4 +117,24 @@ def read_owner_data(
     facts = reader.facts | {"files": len(seen), "controls": used, "near_copies": copies}
     facts["distinct_files"] = len(set(members.groups))
     notes = list(dict.fromkeys(notes))
-    return OwnerData(members, controls, facts, notes, gaps * bool(reader.untouched["train"]))
+    return OwnerData(
+        members, controls, facts, notes, gaps * bool(reader.untouched["train"]), reader
+    )
+
+
+def better_prepared(
+    data: OwnerData, candidates: np.ndarray, matches: Matches, tick: Callable[[], object]
+) -> OwnerData | None:
+    """The same files in another usual way, if the candidates clearly show them in that one."""
+    reader, best = data.reader, np.argsort(-np.nan_to_num(matches.likeness))[:TRIED_ON]
+    names = data.members.names[best[matches.likeness[best] > FAINTLY_ALIKE]]
+    reader.tick = tick
+    way = reader.best_way(lambda pixels: likenesses(pixels, candidates).max(1), names)
+    if way == reader.way:
+        return None
+    members, controls = (
+        replace(images, pixels=reader.prepared(part, way, images.names))
+        for part, images in (("train", data.members), ("control", data.controls))
+    )
+    note = f"For matching, the files were prepared by {way}, since the candidates fit that better."
+    return replace(data, members=members, controls=controls, notes=[*data.notes, note])

@@ -1,4 +1,4 @@
-"""From what an audit found to one of four words, with the reasons and what to do."""
+"""From what an audit found to one of four words, with the reasons."""
 
 from dataclasses import dataclass, field
 
@@ -17,27 +17,6 @@ HEADLINES = {
     "suspect": "This model seems to give away training images.",
     "nothing-found": "This audit could have found a leak, and found none.",
     "inconclusive": "This audit could not decide.",
-}
-REMEDIES = [
-    "Retrain with DP-SGD, the only defence that carries a guarantee, or on many more images.",
-    "If the model was trained from scratch, draw its start from a secure generator as well.",
-]
-WITHHOLD = "Do not release these weights if the training images are private."
-ADVICE = {
-    "pictures": [WITHHOLD, *REMEDIES],
-    "embeddings": [WITHHOLD, *REMEDIES],
-    "membership": [
-        "Do not release these weights if it is private that an image was used for training. "
-        "Anyone who holds an image can test for it.",
-        *REMEDIES,
-    ],
-    "suspect": [
-        "Look at the candidates. Give --train-data and --control-data to see which files leak.",
-        WITHHOLD,
-        *REMEDIES,
-    ],
-    "nothing-found": ["Keep this report with the release, and audit again after every retraining."],
-    "inconclusive": ["Do not read this as a pass. Remove the causes named above, and audit again."],
 }
 
 
@@ -69,10 +48,6 @@ class Verdict:
     @property
     def headline(self) -> str:
         return HEADLINES[[*self.found, self.word][0]]
-
-    @property
-    def advice(self) -> list[str]:
-        return ADVICE[[*self.found, self.word][0]]
 
 
 def _matched(evidence: Evidence) -> list[str]:
@@ -204,6 +179,13 @@ def _blind(evidence: Evidence) -> Verdict:
     if found.cut:
         undone.append(f"--candidates left out {found.cut} candidates. Leave it out.")
     return Verdict("inconclusive" if undone else "nothing-found", undone + notes)
+
+
+def quoting(evidence: Evidence) -> list[str]:
+    """The reasons that may quote a class's name, an error or a plugin."""
+    notes, undone = _attacks(evidence.found)
+    named = evidence.exposing.left_out if evidence.exposing else []
+    return [*evidence.gaps, *notes, *undone, *named]
 
 
 def judge(evidence: Evidence) -> Verdict:

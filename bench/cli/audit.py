@@ -1,5 +1,7 @@
 """The command `audit`."""
 
+import shlex
+import sys
 import time
 from pathlib import Path
 from typing import Annotated
@@ -30,6 +32,9 @@ def audit(
     ] = None,
     key: Annotated[
         Text, option("Which of the file's state dicts, such as its EMA weights.")
+    ] = None,
+    output: Annotated[
+        Text, option("Which of several outputs has the logits.", metavar="NAME")
     ] = None,
     base: Annotated[Text, option("The public model that was tuned.", metavar="SPEC|FILE")] = None,
     initial: Annotated[File, option("Your copy of the starting weights.", metavar="FILE")] = None,
@@ -70,7 +75,10 @@ def audit(
     started = time.monotonic()
     failing = [word.strip() for each in fail_on or () for word in each.split(",")]
     for word in set(failing) - set(VERDICTS):
-        raise InputError(f"--fail-on: {unknown('verdict', word, VERDICTS)}")
+        from bench.audit.folder import claimed
+
+        with claimed(out):  # so that no earlier verdict is taken for this audit's
+            raise InputError(f"--fail-on: {unknown('verdict', word, VERDICTS)}")
     from bench.audit.command import audit as perform
     from bench.audit.request import AuditRequest
 
@@ -82,6 +90,7 @@ def audit(
         std=std,
         model=model,
         key=key,
+        output=output,
         base=base,
         initial=initial,
         resize=resize,
@@ -96,6 +105,7 @@ def audit(
         time_limit=time_limit,
         device=device,
         threads=threads,
+        command=shlex.join(["trainrecon", *sys.argv[1:]]),
     )
     try:
         verdict = perform(request, started).verdict

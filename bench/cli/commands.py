@@ -115,7 +115,8 @@ def list_registered(
         for entry in sorted(catalog.entries[kind[:-1]], key=lambda entry: entry.name):
             say(f"{entry.name}  ({entry.plugin.description})", "bold")
             options = [_with_default(*field) for field in entry.cls.model_fields.items()]
-            say(f"    {entry.summary}\n    options: {', '.join(options) or 'none'}")
+            say(f"    {entry.summary}")
+            say(f"    options: {', '.join(options) or 'none'}")
         say("")
     for failure in catalog.failures:
         warn(failure)
@@ -124,16 +125,26 @@ def list_registered(
 @app.command()
 def report(
     folders: Annotated[
-        list[Path], typer.Argument(help="Output folders of runs.", metavar="DIR...")
+        list[Path], typer.Argument(help="Output folders of runs, or of audits.", metavar="DIR...")
     ],
     out: Annotated[Path | None, option("Where to write; the first folder if not given.")] = None,
     baseline: Baseline = None,
 ) -> None:
-    """Rebuild a run's report, or merge several runs into one."""
+    """Rebuild a run's report, merge several runs into one, or set audits side by side."""
+    from bench.audit.comparison import Comparison, is_audit
     from bench.report import write_report
     from bench.storage.results import read_results, refuse_overwriting
     from bench.storage.store import prepare_folder
 
+    if any(map(is_audit, folders)):
+        if baseline:
+            raise InputError("--baseline is for runs, and these are audits")
+        comparison = Comparison(folders)
+        page = comparison.write(out or folders[0])
+        show_table(["", *comparison.labels], comparison.rows)
+        for caution in comparison.cautions:
+            warn(caution)
+        return say(f"Report: {page}")
     runs, out = [read_results(folder) for folder in folders], out or folders[0]
     labels = {label for each in runs for label in each.leaderboard.attack}
     if baseline not in (None, *labels):
@@ -167,7 +178,8 @@ def check(
         )
     if broken := [finding for finding in findings if finding.verdict == "FIX"]:
         if "InvalidReconstruction" not in broken[0].detail:
-            say(broken[0].log.strip(), "dim")
+            for line in broken[0].log.strip().splitlines():
+                say(line, "dim")
         raise typer.Exit(1)
     if all(finding.verdict == "skipped" for finding in findings):
         warn("the attack applied to none of the victims, so nothing was checked")

@@ -1,5 +1,6 @@
 """A user's folder of images, by class or flat. Every file in it is read, or named as not read."""
 
+import contextlib
 import math
 import random
 import time
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from bench.datasets.arrays import as_pixels, check_image_shape, full_scale, scaled
 from bench.datasets.fitting import Transform, fitted
@@ -19,7 +20,15 @@ from bench.errors import InputError
 from bench.limits import MAX_IMAGE_VALUES
 
 USUAL_SIDE = 64  # of a dataset whose files differ in size
-UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+TURNS = {  # for each EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -79,8 +88,9 @@ def _opened(
             unread.append(f"{name.as_posix()} (a broken link, or not readable)")
         else:
             try:
-                image = Image.open(file)
-            except UNREADABLE:
+                with warnings.catch_warnings(action="ignore"):  # of odd metadata
+                    image = Image.open(file)
+            except Exception:  # a damaged file can raise anything
                 unread.append(f"{name.as_posix()} (not an image that Pillow reads)")
                 continue
             with image:
@@ -101,6 +111,22 @@ def natural_shape(folder: Path, side: int | None) -> tuple[int, ...]:
     return channels, height, width
 
 
+def _decoded(image: Image.Image) -> tuple[Image.Image, Image.Transpose | None, bool]:
+    """Its first frame, the turn that EXIF asks for, and whether it may have more frames.
+
+    Training reads a file whose metadata or later frames are damaged, and so does this.
+    """
+    image.load()
+    plain = image.mode in ("RGB", "L") or image.mode.startswith(("I", "F"))
+    picture = image.copy() if plain else image.convert("RGBA")
+    turn, more = None, True
+    with contextlib.suppress(Exception):
+        turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    with contextlib.suppress(Exception):
+        more = getattr(image, "n_frames", 1) > 1 and image.format != "MPO"
+    return picture, turn, more
+
+
 def read_files(
     folder: Path,
     shape: tuple[int, ...],
@@ -109,39 +135,42 @@ def read_files(
     tick: Callable[[], object] = lambda: None,
     *,
     only: Iterable[str] | None = None,
+    most: int | None = None,
     end: float = math.inf,
     streamed: bool = False,
 ) -> ImageFiles:
     """Every image under a folder, at that shape. `upright` obeys each file's EXIF orientation.
 
-    Reading stops at the time `end`, and has then taken a random sample.
+    Reading stops after `most` files or at the time `end`, and has then taken a random sample.
     """
     check_image_shape(shape)
     files = _listed(folder) if only is None else [folder / name for name in only]
-    waiting = iter(files if math.isinf(end) else random.Random(0).sample(files, len(files)))
+    whole = math.isinf(end) and not most
+    waiting = iter(files if whole else random.Random(0).sample(files, len(files)))
     unread: list[str] = []
     images, names, turned, resized = Spool(), [], [], 0
     for name, image in _opened(folder, waiting, unread):
         try:
             with warnings.catch_warnings(action="ignore"):  # of odd metadata
-                tagged = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
-                image.load()
-                shown = ImageOps.exif_transpose(image) if upright and tagged else image
-        except UNREADABLE:
+                picture, turn, more = _decoded(image)
+        except MemoryError:
+            raise
+        except Exception:  # a damaged file can raise anything
             unread.append(f"{name} (damaged)")
             continue
-        if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
+        shown = picture.transpose(turn) if upright and turn is not None else picture
+        if more:
             unread.append(f"{name} (all but its first frame)")
         try:
-            images.add(fitted(shown or image, shape, transform))
+            images.add(fitted(shown, shape, transform))
         except InputError as error:
             raise InputError(f"{folder / name}: {error}") from None
         names.append(name)
-        turned.append(tagged)
-        resized += (image.height, image.width) != shape[1:]
+        turned.append(turn is not None)
+        resized += (picture.height, picture.width) != shape[1:]
         check_size(folder, images.size, streamed)
         tick()
-        if time.monotonic() > end:
+        if time.monotonic() > end or len(names) == most:
             break
     if not names:
         raise InputError(f"{folder} holds no images" + f": {', '.join(unread[:3])}" * bool(unread))

@@ -1,6 +1,7 @@
 """Bringing a picture of any size and mode to the shape of a model's input."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,17 @@ from bench.errors import InputError, describe
 Transform = str | Callable[[Image.Image], Any]
 
 
-def _resized(image: Image.Image, height: int, width: int, crop: bool) -> Image.Image:
+@dataclass(frozen=True)
+class ForBytes:
+    """A transform that would clip a file of more than 8 bits. Such a file is cropped instead."""
+
+    transform: Callable[[Image.Image], Any]
+
+    def __call__(self, image: Image.Image) -> Any:
+        return self.transform(image)
+
+
+def resized(image: Image.Image, height: int, width: int, crop: bool) -> Image.Image:
     """Rounded as torchvision's Resize and CenterCrop round, so that the pixels are training's."""
     across, down = width, height
     if crop and image.width * height > image.height * width:
@@ -31,11 +42,12 @@ def fitted(image: Image.Image, shape: tuple[int, ...], transform: Transform) -> 
     deep = image.mode.startswith(("I", "F"))
     whole = deep and image.mode != "F" and np.asarray(image).min() >= 0
     if deep:
+        transform = "crop" if isinstance(transform, ForBytes) else transform
         image = Image.fromarray(np.asarray(image).astype(np.float32))
     else:
         image = image.convert("RGBA").convert("RGB" if channels == 3 else "L")
     if isinstance(transform, str):
-        pixels = arranged(np.asarray(_resized(image, height, width, transform == "crop"))[None])[0]
+        pixels = arranged(np.asarray(resized(image, height, width, transform == "crop"))[None])[0]
         pixels = pixels.round().clip(max=65535).astype(np.uint16) if whole else pixels
     else:
         try:
@@ -54,10 +66,12 @@ def pillow_images(images: np.ndarray) -> list[Image.Image]:
     return [Image.fromarray(each) for each in planes]
 
 
-def fitted_array(images: np.ndarray, shape: tuple[int, ...], transform: Transform) -> np.ndarray:
-    """Arranged images at that shape. Those that have its height and width are not transformed."""
-    if images.shape[1:] == shape:
+def fitted_array(
+    images: np.ndarray, shape: tuple[int, ...], transform: Transform, always: bool = False
+) -> np.ndarray:
+    """Arranged images at that shape. Unless `always`, those of its size are not transformed."""
+    if images.shape[1:] == shape and not always:
         return images
-    if images.shape[2:] == shape[1:] and (images == images[:, :1]).all():
+    if images.shape[2:] == shape[1:] and not always and (images == images[:, :1]).all():
         return images[:, :1].repeat(shape[0], 1)
     return np.stack([fitted(each, shape, transform) for each in pillow_images(images)])

@@ -18,8 +18,13 @@ def _sides(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 def fit(logits: Tensor, labels: Tensor) -> Tensor:
     """The log-odds of each label, which order files as the loss does and never round to a tie.
 
-    This is both the score of the loss threshold, and what exposure takes the gradient of.
+    This is both the score of the loss threshold, and what exposure takes the gradient of. Labels
+    may be rows: of booleans, where the least sure of an image's labels count most, or of numbers.
     """
+    if labels.dtype == torch.bool:
+        return -logits.where(~labels, -logits).logsumexp(1)
+    if labels.is_floating_point():
+        return -((logits - labels).square().sum(1) + 1e-12).log()
     own, rivals = _sides(logits, labels)
     return own - rivals.logsumexp(1)
 

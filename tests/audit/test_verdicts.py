@@ -2,9 +2,6 @@
 
 import hashlib
 import json
-import re
-import shlex
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,8 +10,8 @@ import torch
 from torch import nn
 
 import bench
-from tests.audit.conftest import QUICK, fitted, network, write_folder
-from tests.conftest import Photos, digits, write_plugin
+from tests.audit.conftest import QUICK, fitted, network
+from tests.conftest import digits, write_plugin
 
 DATA = ["--train-data", "train.npz", "--control-data", "control.npz"]
 
@@ -97,22 +94,3 @@ def test_what_was_found_so_far_is_kept(audit, files, tmp_path, ending, status, e
     code, facts = audit(*files, *flags, "--time-limit", 4 if status == "timeout" else 100)
     assert (code, facts["verdict"]) == (exit_status, "inconclusive")
     assert (facts["attacks"][0]["status"], facts["candidates"]) == (status, 5)
-
-
-def test_the_commands_of_the_guide(cli, tmp_path, pretrained):
-    guide = (Path(__file__).parents[2] / "docs/audit.md").read_text()
-    images = Photos(side=80).load()[0].transpose(0, 2, 3, 1)
-    write_folder(tmp_path / "photos/train", images[:4], suffix=".jpg")
-    write_folder(tmp_path / "photos/unseen", images[4:124], suffix=".jpg")
-    training, call = re.findall(r"```python\n(.*?)```", guide, re.S)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path)
-        exec(training, names := {})
-        lines = "".join(re.findall(r"```sh\n(.*?)```", guide, re.S)).replace("\\\n", "")
-        commands = [shlex.split(line)[1:] for line in lines.splitlines()]
-        brief = ["--attack", '{name = "auto", steps = 30}']
-        assert [cli(*command, *brief)[0] for command in commands] == [0, 0, 3]
-        exec(call.replace("time_limit=600", "attacks=['mean-image']"), names)
-    facts = json.loads((tmp_path / "audit/audit.json").read_text())
-    assert (facts["verdict"], facts["files"], facts["accuracy"]) == ("leaks", 4, 1)
-    assert facts["exposed"] >= 3 and names["result"].verdict == "leaks"

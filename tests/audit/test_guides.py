@@ -1,0 +1,82 @@
+"""The guide's code and commands, from a model that leaks to one that passes, on small images."""
+
+import json
+import re
+import secrets
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+from bench.audit import advice
+from tests.audit.conftest import write_folder
+from tests.conftest import Photos, digits
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    return (
+        found if language == "python" else [shlex.split(e.replace("\\\n", ""))[1:] for e in found]
+    )
+
+
+def test_the_guide_finds_the_leak(cli, tmp_path, monkeypatch, pretrained):
+    images = Photos(side=48).load()[0].transpose(0, 2, 3, 1)
+    write_folder(tmp_path / "photos/train", images[:8], suffix=".jpg")
+    write_folder(tmp_path / "photos/unseen", images[8:48], suffix=".jpg")
+    (training, call), (audit, compare, gate) = (
+        blocks("audit.md", "python"),
+        blocks("audit.md", "sh"),
+    )
+    monkeypatch.chdir(tmp_path)
+    exec(training.replace("config(model", "config({'input_size': (3, 40, 40)}, model"), names := {})
+    brief = ["--input-shape", "3x40x40", "--attack", "none", "--augment", "none"]
+    assert (cli(*audit, *brief)[0], cli(*gate, *brief, "--time-limit", 1)[0]) == (0, 3)
+    facts = json.loads((tmp_path / "before/audit.json").read_text())
+    assert (facts["verdict"], facts["files"], facts["exposed"]) == ("leaks", 8, 8)
+    assert advice.PRIVATE_HEAD in facts["advice"]
+    brief = "input_shape='3x40x40', time_limit=1, out='after'"
+    exec(call.replace("time_limit=600", brief), names)
+    assert names["result"].verdict != "nothing-found" and cli(*compare)[0] == 0
+
+
+@pytest.mark.filterwarnings("ignore")  # Opacus warns of its generator, as the page does
+def test_the_private_head_passes(cli, tmp_path, monkeypatch):
+    """A backbone of random weights on digits stands in for DINOv2 on photographs."""
+    pytest.importorskip("opacus")
+    transformers = pytest.importorskip("transformers")
+    for index, (image, label) in enumerate(zip(*(each[:1000] for each in digits()), strict=True)):
+        folder = tmp_path / "photos" / ("train" if index < 300 else "unseen") / str(label)
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{index}.png")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.Dinov2Config(image_size=14, patch_size=14, **sizes)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path / "base")
+    scale = {"image_mean": [0.13] * 3, "image_std": [0.3] * 3}
+    transformers.ViTImageProcessor(size=14, **scale).save_pretrained(tmp_path / "base")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(secrets, "randbits", lambda _: 0)
+    exec(blocks("practice.md", "python")[0].replace("facebook/dinov2-small", "base"), {})
+    command = ["base" if "dinov2" in word else word for word in blocks("practice.md", "sh")[0]]
+    assert cli(*command)[0] == 0
+    facts = json.loads((tmp_path / "after/audit.json").read_text())
+    assert facts["verdict"] == "nothing-found", facts["reasons"]
+    assert facts["epsilon_at_least"] < 4 and facts["control_accuracy"] > 0.5
+
+
+def test_the_advice_gives_the_published_costs():
+    table = pd.read_csv(ROOT / "results/published/remedies.csv")
+    means = table.fillna({"epsilon": 0}).groupby(["backbone", "remedy", "epsilon"]).mean()
+    tuned, private = (
+        means.loc["ResNet-18", "every layer tuned", 0],
+        means.loc["DINOv2", "a private head", 4],
+    )
+    assert f"from {tuned.exposure_rate:.0%} to {private.exposure_rate:.1%}" in advice.PRIVATE_HEAD
+    assert f"{tuned.control_accuracy:.0%} to {private.control_accuracy:.0%}" in advice.PRIVATE_HEAD
+    assert f"{means.loc['ResNet-18', 'a head alone', 0].exposure_rate:.0%}" in advice.FROZEN_ALONE
