@@ -260,6 +260,15 @@ def test_a_base_under_other_names_or_another_head(tmp_path, change):
         assert all(map(torch.equal, found, given[:-2])) and not found[-1].any()
 
 
+def test_a_token_of_zeros_does_not_make_its_neighbours_new():
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    base = transformers.Dinov2ForImageClassification(
+        transformers.Dinov2Config(image_size=28, **sizes)
+    )
+    target = loaded(tuned(base), "3x32x32", base=base).target
+    assert_same(target.base_model(X), base.eval()(X).logits)
+
+
 class Scaling(nn.Module):
     def __init__(self, model, white):
         super().__init__()

@@ -23,6 +23,11 @@ def _cosine(first: Tensor, second: Tensor) -> float:
     return float(torch.cosine_similarity(first.flatten(), second.flatten(), 0, eps=1e-30))
 
 
+def _related(tuned: Tensor, base: Tensor) -> bool:
+    """A token that the base has as zeros has no direction to keep."""
+    return not base.any() or _cosine(tuned, base) >= RELATED
+
+
 def _tensors(source: Network | State) -> State:
     return source.module.state_dict() if isinstance(source, Network) else source
 
@@ -58,7 +63,7 @@ def base_for(model: nn.Module, source: Network | State) -> tuple[nn.Module, str]
     unfolded = unfold(model, _tensors(source), epsilons)
     state, own = _matching(model, source), model.state_dict()
     matrices = {key: p.numel() for key, p in model.named_parameters() if p.ndim > 1}
-    new = [key for key in matrices if key not in state or _cosine(own[key], state[key]) < RELATED]
+    new = [key for key in matrices if key not in state or not _related(own[key], state[key])]
     if sum(matrices[key] for key in new) > LEAST_SHARE * sum(matrices.values()):
         absent = sum(key not in state for key in new)
         raise InputError(
@@ -66,7 +71,7 @@ def base_for(model: nn.Module, source: Network | State) -> tuple[nn.Module, str]
             f"{absent} have no counterpart in the base, and {len(new) - absent} have "
             "unrelated values. Check the architecture and the pretrained tag"
         )
-    layers = {key.rpartition(".")[0] for key in new} - {""}
+    layers = {key.removesuffix(".weight") for key in new}
     kept = {k: v for k, v in state.items() if k not in new and k.rpartition(".")[0] not in layers}
     note = (
         f"It was fine-tuned from the base; new layers: {', '.join(sorted(layers)[:6]) or 'none'}."
