@@ -45,7 +45,8 @@ def _what(facts: Facts) -> list[str]:
         return ["Not known. No leak was shown, and none was ruled out."]
     if "files" not in facts:
         return ["No picture was found. Membership was not tested: that takes the training files."]
-    return ["Nothing beyond what you tolerate: neither pictures nor membership."]
+    unchecked = ["No attack gave a picture to check."] * (not facts["candidates"])
+    return ["No leak was found, of pictures or of membership beyond what you tolerate.", *unchecked]
 
 
 def _how_many(facts: Facts) -> list[str]:

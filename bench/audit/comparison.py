@@ -25,7 +25,7 @@ class Stored(BaseModel):
 
     format: int
     verdict: Literal["leaks", "suspect", "nothing-found", "inconclusive"]
-    reasons: list[str] = []
+    candidates: int | None = None
     found: list[str] | None = None
     date: str | None = None
     weights_sha256: str = ""
@@ -53,6 +53,7 @@ ROWS: dict[str, tuple[str, Callable[..., str]]] = {
     "accuracy": ("accuracy on training files", percent),
     "files": ("training files", str),
     "controls": ("controls", str),
+    "candidates": ("pictures guessed", str),
     "identified": ("identified", str),
     "recovered": ("recovered", str),
     "exposure_rate": ("exposed", percent),
