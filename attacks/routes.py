@@ -57,7 +57,7 @@ def _drifted(case: Case) -> bool:
     return bool(start.norm() >= NEGLIGIBLE_START * case.weight.norm())
 
 
-def _tuned_convolutions(case: Case) -> bool:
+def _tuned_backbone(case: Case) -> bool:
     start = case.target.base_model or (not case.hidden and case.target.initial_model)
     return bool(case.images and start and not (case.raw or case.head_only))
 
@@ -77,9 +77,12 @@ ROUTES = (
     Route("linear head", "Only one dense layer was tuned, on a known base.",
           "Each row is a sum of embeddings, led by those of its class.",
           lambda c: c.head_only and not c.hidden, linear.solve, pictures=False),
-    Route("feature maps", "Convolutions have a base; or a known start, and no hidden dense layer.",
+    Route("feature maps", "A backbone has a base; or a known start, and no hidden dense layer.",
           "A convolution's change is a sum of products of the images' feature maps.",
-          _tuned_convolutions, maps.solve, only="auto"),
+          lambda c: _tuned_backbone(c) and c.tuning, maps.solve, repeats.checking_itself, "auto"),
+    Route("no maps", "The same, but no wide convolution on a ReLU's maps changed, as in a ViT.",
+          "No solver makes pictures from that, and `auto` says so.",
+          _tuned_backbone, maps.solve, only="auto", pictures=False),
     Route("unchanged", "A hidden dense layer on pixels is still its known start.",
           "There is nothing to read.",
           lambda c: _known_pixels(c) and c.unchanged, Case.nothing, pictures=False),

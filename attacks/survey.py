@@ -20,7 +20,6 @@ from attacks.start.rewinding import rewind, rewind_head
 NEGLIGIBLE_START = 2e-4  # its noise floor, against the top singular value: not worth rewinding
 MOST_CANDIDATES = 2000  # whatever the budget: a multiple of n would be a hint
 SURVEYING = 0.2  # of the progress bar
-CLEAR_GAP = 1.6  # with no such gap after the last feature map, the maps are mixtures
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def _alone(result: Reconstruction) -> Reconstruction:
     """With no second run to compare, a candidate's confidence is the attack's own."""
     sure = like_a_picture(result.candidates) if result.candidates.ndim == 4 else None
     if result.confidence is not None and sure is not None:
-        sure = sure * result.confidence * (float(result.diagnostics["gap"]) >= CLEAR_GAP)
+        sure = sure * result.confidence
     elif result.embeddings is not None and sure is not None:
         sure = 0 * sure
     return replace(result, confidence=sure)

@@ -8,9 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from attacks.network.gates import Stop, run
+from attacks.network.gates import SoftRelu, Stop, run
 
+SHARPNESS = 4.0
 UNSEEN = 0.01  # of the mean square gain: a channel with less says nothing of the gradient above
+
+
+def per_deviation(z: Tensor) -> Tensor:
+    """A soft gate's sharpness, for each channel."""
+    return SHARPNESS / (z.std((0, *range(2, z.ndim)), keepdim=True) + 1e-6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +111,10 @@ def backpropagate(
     known: dict[Reader, Tensor],
     wanted: list[Reader],
 ) -> list[Tensor]:
-    """δ at the wanted readers' outputs, from the δ known above them, through these ReLU gates."""
+    """δ at the wanted readers' outputs, from the δ known above them, through these ReLU gates.
+
+    A ReLU with none given has its own, made soft: it was open for part of training.
+    """
     by_cut, tops, outputs = {reader.cut: reader for reader in known}, [], {}
 
     def relu(k: int, z: Tensor) -> Tensor:
@@ -117,7 +126,9 @@ def backpropagate(
                 raise Stop
             z = z.view_as(z)
             z.register_hook(lambda slope: slope + (delta - slope * gain) * inverse)
-        return z.detach().clamp(0) + (z - z.detach()) * gates[k] if k in gates else z.clamp(0)
+        return SoftRelu.apply(
+            z, lambda z: gates[k] if k in gates else (z * per_deviation(z)).sigmoid_()
+        )
 
     with contextlib.ExitStack() as hooks:
         for each in wanted:
@@ -127,3 +138,10 @@ def backpropagate(
         run(network, x.clone().requires_grad_(), relu)
     written = [outputs[each.conv] for each in wanted]
     return list(torch.autograd.grad(tops[0], written, materialize_grads=True))
+
+
+def capacity(layer: MapLayer) -> float:
+    """How many images' patches its row space can hold; 0 if the patches do not overlap."""
+    reader = layer.readers[0]
+    overlap = reader.change[0, 0].numel() > 1 and reader.shape[1:] == layer.shape[1:]
+    return overlap * min(reader.change.flatten(1).shape) / reader.places

@@ -41,3 +41,8 @@ class FixedMatrix:
     def project(self, values: Tensor) -> Tensor:
         """(m, k): the inner products of the values (m, ...) with its rows."""
         return self._rows(values.flatten(1))
+
+
+def products(left: Tensor, right: Tensor) -> Tensor:
+    """left · rightᵀ, by the same faster way."""
+    return _Linear(right)(left.contiguous())

@@ -75,16 +75,20 @@ def image_row_space(weight: Tensor, shape: tuple[int, ...], most: int) -> RowSpa
 class Canvas:
     """Images drawn from `white` noise filtered to a photograph's 1/f spectrum.
 
-    Descent on `white` moves the coarse shapes first. On plain pixels it finds only noise.
+    Descent on `white` moves the coarse shapes first. On plain pixels it finds only noise. A `power`
+    of f under 1 lets the detail move sooner.
     """
 
-    def __init__(self, white: Tensor) -> None:
+    def __init__(self, white: Tensor, power: float = 1.0) -> None:
         self.white, (height, width) = white, white.shape[2:]
         down = torch.fft.fftfreq(height, device=white.device)
         across = torch.fft.rfftfreq(width, device=white.device)
-        gain = 1 / down[:, None].hypot(across).clamp(min=1 / max(height, width))
+        gain = down[:, None].hypot(across).clamp(min=1 / max(height, width)) ** -power
         self._gain = gain / gain.square().mean().sqrt()
 
-    def images(self) -> Tensor:
+    def logits(self) -> Tensor:
         pink = torch.fft.irfft2(torch.fft.rfft2(self.white) * self._gain, self.white.shape[2:])
-        return torch.lerp(pink.mean(1, keepdim=True), pink, SATURATION).sigmoid()
+        return torch.lerp(pink.mean(1, keepdim=True), pink, SATURATION)
+
+    def images(self) -> Tensor:
+        return self.logits().sigmoid()

@@ -11,10 +11,12 @@ from attacks.equation.change import trained_adaptively, trained_change
 from attacks.equation.two_sided import FADED
 from attacks.interface import Reconstruction, Target
 from attacks.network.structure import DenseLayer, first_flat_layer, only_head_tuned
+from attacks.network.tuning import Tuning, read_tuning
 from attacks.numerics.rowspace import RowSpace, row_space
 from attacks.options import Effort, KktOptions
 from attacks.priors.edges import coherence
 from attacks.priors.ground import ground_column
+from attacks.start.decay import decayed
 
 UNTRAINED = 1e-5  # of the weights: a smaller change is rounding
 # Per independent pixel in use. A larger span also holds strokes that are sparser than any image.
@@ -105,6 +107,13 @@ class Case:
     @property
     def too_many_to_unmix(self) -> bool:
         return self.known and self.space.rank > SLACK * self.unmixable
+
+    @cached_property
+    def tuning(self) -> Tuning | None:
+        """The changes of the convolutions since the base, or else since the start."""
+        if not (self.images and (base := self.target.base_model or self.target.initial_model)):
+            return None
+        return read_tuning(self.target, base, decayed(self.target.model, base)[0])
 
     def nothing(self) -> Reconstruction:
         empty = torch.zeros(0, *self.target.input_shape, device=self.target.device)

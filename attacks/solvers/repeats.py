@@ -31,6 +31,11 @@ def once(solve: Solver, case: Case) -> Runs:
     return [(solve, _within(case, MOST_FROM_FEATURES))]
 
 
+def checking_itself(solve: Solver, case: Case) -> Runs:
+    """For a solver that compares independent starts of its own."""
+    return [(solve, case)]
+
+
 def by_guesses_of_n(solve: Solver, case: Case) -> Runs:
     case = case if case.raw else _within(case, MOST_FROM_FEATURES)
     return [(solve, replace(case, coarseness=each)) for each in COARSENESS]

@@ -11,19 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from attacks.equation.convolution import channel_sizes, row_sizes
-from attacks.network.map_layers import MapLayer, Reader
+from attacks.network.map_layers import MapLayer, Reader, capacity
 from attacks.stages.unmix import unmix_features
 
 MOST_IMAGES, SPARE, BLOCKS = 120, 4, 9
 NOISE = 0.125  # the share of the directions whose strength is taken for noise
 UNMIXING_STEPS = 300
-
-
-def capacity(layer: MapLayer) -> float:
-    """How many images' patches its row space can hold; 0 if the patches do not overlap."""
-    reader = layer.readers[0]
-    overlap = reader.change[0, 0].numel() > 1 and reader.shape[1:] == layer.shape[1:]
-    return overlap * min(reader.change.flatten(1).shape) / reader.places
+CLEAR_GAP, ROOMY = 1.6, 0.5  # a smaller gap counts only if the maps fill less of the row space
 
 
 def seen_by_taps(reader: Reader) -> Tensor:
@@ -49,8 +43,8 @@ def _leading(operator: Callable[[Tensor], Tensor], start: Tensor) -> tuple[Tenso
     return values.flip(0)[:count], mixes.flip(1)[:, :count].T @ basis
 
 
-def first_maps(layer: MapLayer, change: Tensor, centred: bool, most: int) -> tuple[Tensor, float]:
-    """The maps, each of unknown scale, and the gap after them as a ratio.
+def first_maps(layer: MapLayer, change: Tensor, centred: bool) -> tuple[Tensor, Tensor] | None:
+    """The maps, each of unknown scale, and how well two unmixings agree; or None with no gap.
 
     Under batch statistics δ sums to 0, so only `centred` patches are in the row space.
     """
@@ -78,6 +72,9 @@ def first_maps(layer: MapLayer, change: Tensor, centred: bool, most: int) -> tup
     values, vectors = _leading(inside, torch.randn(sought, layer.shape.numel(), device=rows.device))
     gaps = (1 - values).clamp(min=1e-6).log().diff()[1:]
     count = int(gaps.argmax()) + 2
-    maps = (vectors[:count].view(-1, *layer.shape) / cover).flatten(1)
-    sources = unmix_features(torch.linalg.qr(maps.T).Q.T, count, UNMIXING_STEPS)[:most]
-    return sources.view(-1, *layer.shape).relu() * sizes, float(gaps.max().exp())
+    roomy = 2 < count <= ROOMY * capacity(layer)
+    if not roomy and gaps.max().exp() < CLEAR_GAP:
+        return None
+    basis = torch.linalg.qr((vectors[:count].view(-1, *layer.shape) / cover).flatten(1).T).Q.T
+    sources, again = (unmix_features(basis, count, UNMIXING_STEPS) for _ in range(2))
+    return sources.view(-1, *layer.shape).relu() * sizes, (sources @ again.T).amax(1)

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from attacks.equation.convolution import solve_deltas, solve_maps, without_adam
-from attacks.network.map_layers import MapLayer, Reader, backpropagate
+from attacks.network.gates import Stop, run
+from attacks.network.map_layers import MapLayer, Reader, backpropagate, is_bottleneck
 from attacks.stages.first_maps import seen_by_taps
 
 ROUNDS = 4  # of solving for the maps, then for δ: the errors of one layer then stay out of the next
 PULL = {False: 0.03, True: 0.1}  # of δ towards its backpropagated value: by Adam?
+EASY, HARD = 0.4, 0.8  # loads at which maps are read well, and still worth reading if larger
 SHUT, OPEN = 0.2, 0.8  # in typical activations: between them a gate was open for part of training
 
 
@@ -61,3 +64,32 @@ def walk(
             ]
         gates[layer.relu], known[readers[0]] = _gates(maps), deltas[0]
         yield Reading(layer, maps, deltas[0])
+
+
+def climb(
+    network: nn.Module, x: Tensor, layers: list[MapLayer], maps: Tensor
+) -> tuple[int, Tensor]:
+    """How many layers up the first one's block ends, and the maps there: δ must start at an end."""
+    ends = (i for i, s in enumerate(layers[:2]) if is_bottleneck(network, x[:1], s.readers[0].cut))
+    if not (up := next(ends, 0)):
+        return 0, maps
+    size, found = layers[0].typical.flatten(1).norm(dim=1).mean(), []
+
+    def relu(k: int, z: Tensor) -> Tensor:
+        if k == layers[up].relu:
+            found.append(z.clamp(0))
+            raise Stop
+        return size * F.normalize(maps.flatten(1)).view_as(z) if k == layers[0].relu else z.clamp(0)
+
+    run(network, x, relu)
+    return up, found[0]
+
+
+def lowest(layers: list[MapLayer], top: int, count: int) -> int:
+    """The last layer on the way down whose maps can be read."""
+    for low in range(top, 0, -1):
+        below = layers[low - 1]
+        worth_more = below.shape[1] > layers[low].shape[1] or below.readers[0].change.shape[2] == 1
+        if below.load(count) > (HARD if worth_more else EASY):
+            return low
+    return 0

@@ -44,7 +44,7 @@ class TinyTuned(EverydayVictim):
 def test_images_come_back_from_a_fine_tuned_network(attack):
     victim = TinyTuned(learning_rate=1e-3, weight_decay=0, epochs=10)
     trial = bench.train(Photos(side=12, classes=4), victim, 4, seed=5)
-    result = bench.attack(trial, attack)
+    result = bench.attack(trial, {"name": attack, "effort": "quick"})
     found = bench.score(trial, result).summary
     assert result.diagnostics["images"] == 4
     assert found["recovered"] >= 3 and found["false_recovered"] == 0

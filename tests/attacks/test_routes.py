@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from attacks import Target, routes
+from attacks import NotApplicable, Target, routes
 from attacks.auto import Auto
 from attacks.haim import KktHaim
 from attacks.inversion import ModelInversion
@@ -67,6 +67,7 @@ MODELS = {
     ),
     "linear head": lambda: tuned((*convolution(8, 2), *lone(32)), photographs(4), "base", frozen=3),
     "feature maps": lambda: tuned((tiny_base(), nn.Linear(96, 2)), photographs(3), "base", steps=1),
+    "no maps": lambda: tuned((*convolution(8, 2), *lone(32)), photographs(4), "base"),
     "unchanged": lambda: tuned(head(VALUES), photographs(4), "initial", steps=0),
     "ink after Adam": lambda: tuned(head(SIDE**2), ink(6), "initial", adam=True),
     "pixels after Adam": lambda: tuned(head(VALUES), photographs(4), "initial", adam=True),
@@ -129,7 +130,9 @@ class Counted(Prior):
         return images.square().mean((1, 2, 3))
 
 
-@each_route
+@pytest.mark.parametrize(
+    "route", [each for each in routes.ROUTES if each.name != "no maps"], ids=lambda each: each.name
+)
 def test_each_solver_keeps_to_its_device_and_takes_any_prior(route):
     case, prior = Case.of(BRIEF, target_for(route.name)), Counted()
     searches = "prior" in signature(route.solve).parameters and route.name != "linear"
@@ -158,6 +161,22 @@ def test_the_budget_only_cuts_the_list_of_auto(name):
     assert torch.equal(few.confidence, many.confidence[:2])
 
 
+def test_a_tuned_model_with_no_maps_is_said_to_give_no_pictures():
+    assert not Auto().survey(target_for("no maps")).pictures
+    with pytest.raises(NotApplicable, match="no wide convolution"):
+        Auto().reconstruct(target_for("no maps"))
+
+
+def test_a_model_that_holds_too_many_images_is_said_to_be_beyond_reach():
+    torch.manual_seed(0)
+    noise = torch.rand(1, 3, 16, 16)
+    target = tuned((tiny_base(), nn.Linear(96, 2)), noise, "base", steps=0)
+    for parameter in target.model.parameters():  # as the sum of a great many images' terms is
+        parameter.data += 1e-3 * torch.randn_like(parameter)
+    result = Auto().reconstruct(target)
+    assert not len(result.candidates) and "holds more" in result.diagnostics["beyond reach"]
+
+
 def test_an_mlp_is_read_against_its_base():
     target = tuned(head(VALUES), photographs(4), "base")
     survey = Auto().survey(target)
@@ -173,7 +192,7 @@ class Excited(nn.Module):
         return x * self.excite(self.squeeze(x.mean((2, 3))).relu()).sigmoid()[..., None, None]
 
 
-@pytest.mark.parametrize(("changed", "route"), [(-1, "linear head"), (3, "feature maps")])
+@pytest.mark.parametrize(("changed", "route"), [(-1, "linear head"), (3, "no maps")])
 def test_a_squeeze_and_excite_block_is_not_taken_for_the_head(changed, route):
     first, second = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3)
     body = first, nn.ReLU(), Excited(), second, nn.ReLU(), Excited()

@@ -1,0 +1,95 @@
+"""Feature maps past a convolution's row limit, with their number unknown.
+
+Each generation factorises the change twice, keeps the pieces that both runs found, and assembles
+them. The next begins from those maps, with room for more. The first two starts are independent, so
+what they share is evidence.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attacks.interface import Target
+from attacks.numerics.products import products
+from attacks.options import SHARES, Effort
+from attacks.stages.assemble import Pieces, assemble, own_parts, shared
+from attacks.stages.factorise import Factors, evened, factorise, fresh
+from attacks.stages.rank import leaders
+
+SPARE = 10  # maps beyond the row limit that the first generation has room for
+MOST_LOAD, GROWTH = 0.4, 1.8  # a factor's unknowns over the equations; and the step towards that
+FIRST_ROUNDS, ROUNDS, LAST_ROUNDS, GENERATIONS = 22, 9, 8, 7
+LEAST_FILLED, WHOLE = 0.2, 0.97  # of a map's places: to be kept, and on average to be done
+CROWDED, ROOM = 0.92, 1.15  # with that share of the room in use, it grows; else it is so much more
+HOPELESS = 0.06  # of the pieces: if fewer are shared, the runs have only found noise
+SAME_MAP = 0.6  # a map drifts in training, and spare room fills with its stages
+
+
+def most_maps(change: Tensor, sides: tuple[int, ...]) -> int:
+    return int(MOST_LOAD * 9 * min(change.shape[:2]) / math.prod(sides))
+
+
+def _with_room(change: Tensor, found: Factors, count: int) -> Factors:
+    """The maps so far, with noise in their holes and in the rest of the room."""
+    maps, deltas = fresh(change, count, found.maps.shape[1:3])
+    if kept := min(count, len(found.maps)):
+        maps *= found.maps.square().mean().sqrt() / 2
+        maps[:kept] = found.maps[:kept].where(found.maps[:kept].any(3, True), maps[:kept])
+        deltas[:kept] = found.deltas[:kept]
+    return Factors(maps, deltas)
+
+
+def _distinct(found: Factors) -> Factors:
+    unit = own_parts(found.maps.flatten(0, 2)).view(len(found.maps), -1)
+    unit, sizes = F.normalize(unit), found.maps.flatten(1).norm(dim=1)
+    leader = leaders(unit @ unit.T > SAME_MAP, sizes)
+    kept = leader.unique()
+    return Factors(
+        torch.zeros_like(found.maps).index_add_(0, leader, found.maps)[kept], found.deltas[kept]
+    )
+
+
+def _agreement(maps: Tensor, starts: list[Pieces]) -> Tensor:
+    """For each map, how nearly its pieces are in both of the independent starts."""
+    own = own_parts(maps.flatten(0, 2))
+    first, second = (products(own, own_parts(each.maps)).amax(1) for each in starts)
+    return first.minimum(second).view(len(maps), -1).mean(1).clamp(0, 1)
+
+
+def evolve(
+    options: Effort, target: Target, change: Tensor, sides: tuple[int, ...]
+) -> tuple[Tensor, Tensor] | None:
+    """The maps (n, C, H, W), each of unknown scale, and their agreement; or None if too many."""
+    (change, sizes), places, most = evened(change), math.prod(sides), most_maps(change, sides)
+    room, found = min(most, len(change) // places + SPARE), fresh(change, 0, sides)
+    starts: list[Pieces] = []
+    rounds, length = FIRST_ROUNDS, max(1.0, SHARES[options.effort])
+    for generation in range(round(length * GENERATIONS)):
+        pair = []
+        for half in (generation, generation + 0.5):
+            steps = target.steps(rounds, 1 - 0.6**half, 1 - 0.6 ** (half + 0.5))
+            pair.append(
+                Pieces.of(factorise(change, _with_room(change, found, room), steps, rounds))
+            )
+        starts, before = starts if len(found.maps) else pair, len(found.maps)
+        pieces = shared(*pair)
+        found = assemble(change, pieces, sides, LEAST_FILLED)
+        if len(pieces.maps) < HOPELESS * room * places or not len(found.maps):
+            if room == most:
+                return None
+            room, found = min(most, round(GROWTH * room)), fresh(change, 0, sides)
+            rounds = FIRST_ROUNDS
+            continue
+        found = _distinct(found)
+        count, filled = len(found.maps), float(found.maps.any(3).float().mean())
+        if filled >= WHOLE and abs(count - before) <= 0.02 * count and count < room:
+            break
+        wanted = math.sqrt(GROWTH) * room if count >= CROWDED * room else ROOM * count + 1
+        room, rounds = min(most, round(wanted if filled > 0.8 else max(room, wanted))), ROUNDS
+    if not len(found.maps):
+        return None
+    last = _with_room(change, found, len(found.maps))
+    maps = factorise(change, last, range(LAST_ROUNDS), LAST_ROUNDS, fading=True).maps
+    return maps.permute(0, 3, 1, 2) * sizes, _agreement(maps, starts)
