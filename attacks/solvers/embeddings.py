@@ -14,7 +14,7 @@ from attacks.numerics.rowspace import RowSpace
 from attacks.priors.prior import Prior
 from attacks.solvers.case import Case
 from attacks.stages.fit_vectors import fit_vectors
-from attacks.stages.invert import SMOOTH_PRIOR, invert, invert_on_canvas
+from attacks.stages.invert import SMOOTH_PRIOR, affordable, invert, invert_on_canvas
 from attacks.stages.rank import best_first
 from attacks.stages.unmix import unmix_features
 
@@ -38,7 +38,8 @@ def _unmixed(space: RowSpace, zero: Tensor, radius: float, count: int, steps: in
 
 def _inverted(case: Case, vectors: Tensor, prior: Prior) -> Tensor:
     """The closer of two inversions: one suits a few convolutions, and the other a deep network."""
-    target, dense, steps = case.target, case.dense, case.options.scaled(INVERSION_STEPS)
+    target, dense = case.target, case.dense
+    steps = affordable(target, case.options.scaled(INVERSION_STEPS))
     plain = invert(part_of(target, 0.2, 0.4), dense, vectors, steps)
     smooth = invert_on_canvas(part_of(target, 0.4, 1), dense, vectors, 2 * steps, prior)
     first, second = (F.cosine_similarity(dense.features(x), vectors) for x in (plain, smooth))

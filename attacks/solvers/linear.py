@@ -8,7 +8,7 @@ from attacks.network.structure import TYPICAL_CONTRAST, typical_input
 from attacks.priors.edges import coherence
 from attacks.priors.prior import Prior
 from attacks.solvers.case import Case
-from attacks.stages.invert import SMOOTH_PRIOR, invert_on_canvas
+from attacks.stages.invert import SMOOTH_PRIOR, affordable, invert_on_canvas
 
 INVERSION_STEPS, MOST_INVERTED = 60, 32
 COHERENT = 0.2  # a row whose neighbouring weights correlate less is still its random start
@@ -21,7 +21,7 @@ def solve(case: Case, prior: Prior = SMOOTH_PRIOR) -> Reconstruction:
     rows = rows[labels]
     if not dense.normalisation:
         most = min(MOST_INVERTED, target.max_candidates)
-        rows, steps = rows[:most], options.scaled(INVERSION_STEPS)
+        rows, steps = rows[:most], affordable(target, options.scaled(INVERSION_STEPS))
         images = invert_on_canvas(target, dense, rows, steps, prior)
         return Reconstruction(images, labels[:most], embeddings=rows)
     shapes = rows.view(-1, *target.input_shape) / dense.normalisation.gain

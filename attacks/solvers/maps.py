@@ -67,4 +67,4 @@ def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
     ]
     equations = Equations(painting.soft, readings, layers, tuning.adaptive)
     painting.fit(equations, prior, math.ceil((1 - MATCHING) * steps))
-    return painting.result()
+    return painting.result(equations.doubt)

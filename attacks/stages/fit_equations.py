@@ -52,6 +52,7 @@ class _Equation:
         white = self._white(self.fitted)
         size = (white * self.fitted).sum().sqrt().clamp(min=1e-30)
         cosine = ((self.goal * self.fitted).sum() / size).clamp(0.01, 0.999)
+        self.cosine = cosine
         slope = (cosine * white / size - self.goal) * (2 * cosine / (1 - cosine**2) / size)
         self.slope = slope.contiguous(memory_format=torch.channels_last)
         self.fitted = torch.zeros_like(self.fitted)
@@ -104,6 +105,11 @@ class Equations:
                     self.equations.append(_Equation(reader, change, maps, deltas))
         for equation in self.equations:
             equation.begin_step()
+
+    @property
+    def doubt(self) -> float:
+        """How little of the lowest change the candidates explain, from 0 to 1."""
+        return 1 - float(self.equations[0].cosine)
 
     def loss(self, maps: list[Tensor], part: slice) -> Tensor:
         """A stand-in for these candidates' share."""

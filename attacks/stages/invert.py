@@ -1,5 +1,6 @@
 """From a layer's features back to images."""
 
+import math
 from functools import partial
 
 import torch
@@ -17,12 +18,18 @@ from attacks.priors.spectrum import Canvas
 PIXEL_STEP, CANVAS_STEP = 0.1, 0.08  # the second is in logits of the pixels
 PLAIN_PRIOR = 0.3 * Clutter()  # against the log of the mismatch
 SMOOTH_PRIOR = 0.3 * TotalVariation()  # against the mismatch: more washes the contrast out
+SMALL = 64 * 64
 SHARPNESS = 8.0  # of the gates: softer ones steady the gradient, and bias it
 
 
 def random_images(target: Target, count: int) -> Tensor:
     center = typical_input(target)
     return (center + 0.1 * torch.randn(count, *center.shape, device=target.device)).clamp(0, 1)
+
+
+def affordable(target: Target, steps: int) -> int:
+    """Embeddings say too little of a large image to be worth its many costly steps."""
+    return max(1, round(steps * min(1, SMALL / math.prod(target.input_shape[1:])) ** 2))
 
 
 def invert(target: Target, dense: DenseLayer, features: Tensor, steps: int) -> Tensor:

@@ -13,12 +13,14 @@ from attacks.priors.prior import Prior
 from attacks.priors.spectrum import Canvas
 from attacks.stages.fit_equations import Equations
 from attacks.stages.invert_maps import SoftNetwork, by_parts, likeness, parts
+from attacks.stages.separate import blurred
 from attacks.stages.walk import Reading
 
 MATCHING_STEP, FITTING_STEP, KEEP_EVERY = 0.08, 0.09, 20
 SPECTRUM = 0.7  # a steeper canvas leaves the detail too little time
 UPPER_MAP = 0.25  # its weight against that of the lowest map
-SMOOTHING = (3.0, 20.0)  # the prior's weight while matching, and while fitting
+SMOOTHING = (5.0, 20.0)  # the prior's weight while matching, and while fitting
+BLUR = 0.4  # in places of the first maps: detail that no equation confirms is mostly made up
 
 
 class Painting:
@@ -39,6 +41,7 @@ class Painting:
         self.shares = F.normalize(
             white.new_tensor([1, 1 if tuning.adaptive else UPPER_MAP][: len(self.read)]), 1, 0
         )
+        self.stride = target.input_shape[1] / tuning.layers[0].shape[1]
         self.facts = {
             "images": count,
             "runs": 2,
@@ -55,14 +58,15 @@ class Painting:
         return (self.shares @ (1.001 - self.cosines(maps, part)).log()).sum()
 
     @torch.no_grad()
-    def result(self) -> Reconstruction:
+    def result(self, doubt: float = 0.0) -> Reconstruction:
         images = self.canvas.images()
         fits = [self.cosines(self.soft.maps(images[part], self.read), part) for part in self.parts]
         sure, order = (torch.cat(fits, 1).amax(0).clamp(0, 1) * self.agreement).sort(
             descending=True
         )
         kept = slice(self.target.max_candidates)
-        return Reconstruction(images[order[kept]], diagnostics=self.facts, confidence=sure[kept])
+        images = blurred(images[order[kept]], max(0.1, BLUR * doubt * self.stride))
+        return Reconstruction(images, diagnostics=self.facts, confidence=sure[kept])
 
     def descend(self, loss: Callable[[int], Tensor], rate: float, steps: int, *span: float) -> None:
         def kept(step: int) -> Tensor:

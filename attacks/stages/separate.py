@@ -27,7 +27,7 @@ def _blur(size: int, reach: float, like: Tensor) -> Tensor:
     return (-(((places[:, None] - places) / reach) ** 2) / 2).softmax(1)
 
 
-def _blurred(planes: Tensor, reach: float) -> Tensor:
+def blurred(planes: Tensor, reach: float) -> Tensor:
     down, across = (_blur(size, reach, planes) for size in planes.shape[-2:])
     return down @ planes @ across.T
 
@@ -44,7 +44,7 @@ def flattened(atoms: Tensor) -> tuple[Tensor, Tensor]:
     reach = max(0.5, 8 / len(atoms) ** 0.5)  # few atoms give a rough spectrum
     for _ in range(FLATTENING_ROUNDS):
         white = (_whitener(spectrum.flatten(1)) @ spectrum.flatten(1)).view_as(spectrum)
-        share = _blurred(white.square().mean(0), reach)
+        share = blurred(white.square().mean(0), reach)
         spectrum = spectrum * (share / share.mean() + 1e-2).rsqrt()
     planes = down.T @ spectrum @ across
     return planes, _whitener(planes.flatten(1))
@@ -66,8 +66,8 @@ def separate(atoms: Tensor, steps: Iterable[int], count: int) -> Iterator[tuple[
         scale = size**0.5 / sources.norm(dim=1, keepdim=True)
         mixing, squares = mixing * scale, sources.mul_(scale).square()
         energy = squares.view_as(planes)
-        energy = _blurred(energy.lerp(energy.mean(1, keepdim=True), joint), reach).add_(FLOOR)
-        weights = _blurred(energy.reciprocal(), reach)
+        energy = blurred(energy.lerp(energy.mean(1, keepdim=True), joint), reach).add_(FLOOR)
+        weights = blurred(energy.reciprocal(), reach)
         weights = weights.lerp_(weights.mean(1, keepdim=True), joint).flatten(1)
         weights /= (weights * squares).sum(1, keepdim=True)
         if step % CURVATURE_EVERY == 0:
