@@ -72,11 +72,14 @@ class Sequences(nn.Module):
         return self.head(self.rows(x[:, 0].transpose(0, 1)).relu().mean(0))
 
 
+class Viewed(nn.Module):
+    def forward(self, x):
+        return x.view(len(x), -1)
+
+
 def convolutional():
     front = nn.Conv2d(1, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(inplace=True)
-    return nn.Sequential(
-        *front, nn.Conv2d(8, 8, 3, padding="same"), nn.Flatten(), nn.Linear(1568, 10)
-    )
+    return nn.Sequential(*front, nn.Conv2d(8, 8, 3, padding="same"), Viewed(), nn.Linear(1568, 10))
 
 
 def trained(make, parameters=lambda model: model.parameters()):

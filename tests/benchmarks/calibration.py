@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.calibration results/calibration.csv cifar10.npz mnist.npz
 
-Each model is audited with its files. `suspect` is what it would get without them, and it counts as
-leaking if clearly more of its images were recovered than decoys explain.
+Each model is audited with its files. `suspect` says whether it would get that verdict without them,
+and `pictures` whether clearly more of its images came back than decoys explain.
 """
 
 import argparse
@@ -62,14 +62,15 @@ def measure(name, data, seed, folder):
     keys = [
         "files",
         "recovered",
-        "near_exact",
+        "identified",
         "false_recovered",
         "exposed",
         "confident",
         "verdict",
     ]
     row = {"model": name, "seed": seed} | {key: found.summary[key] for key in keys}
-    return row | {"suspect": row["confident"] >= SUSPECT_FROM}
+    suspect = found.summary["agreed"] >= SUSPECT_FROM
+    return row | {"pictures": "pictures" in found.summary["found"], "suspect": suspect}
 
 
 def main():

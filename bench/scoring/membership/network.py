@@ -86,8 +86,17 @@ class Midway:
             if files_first[module] or signal.shape[1] == 2 and not signal[:, 0].any():
                 places[module] = signal.numel() // len(module.weight) // 2
         self.layers = [Layer(m, changes[m], places[m], files_first[m]) for m in _affordable(places)]
+        self._lay_out(x)
         values = sum(each.numel() for pair in seen.values() for each in pair) // 2
         self.batch = max(1, min(MOST_BATCH, BATCH_VALUES // max(1, values)))
+
+    def _lay_out(self, x: Tensor) -> None:
+        """Convolutions are faster with the channels last, but a network's own `view` may refuse."""
+        try:
+            self.network.to(memory_format=torch.channels_last)(torch.cat([x, x]))  # type: ignore[call-overload]
+        except RuntimeError:
+            for tensor in (*self.network.parameters(), *self.network.buffers()):
+                tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
 
     @torch.no_grad()
     def renormalise(self, batches: Iterable[Tensor]) -> None:
