@@ -22,6 +22,8 @@ from bench.terminal import stage, warn
 
 BLIND_BUDGET, USUAL_BUDGET = 1000, 100  # for an attack that finds n, and for one that fills it
 CONFIDENT = 0.5
+# Runs agree on a class's average too, but less than on an image, and on few for each class.
+UNMIXED, AVERAGES_PER_CLASS = 0.95, 2
 NO_ATTACK = "none"
 Survey = Any  # what `Auto.survey` gives
 
@@ -30,8 +32,9 @@ Survey = Any  # what `Auto.survey` gives
 class Findings:
     """What the attacks gave. `start` is a rewound one.
 
-    `agreed` counts the candidates that independent runs agree on, and `lone` says that some had no
-    second run. `cut` counts those that --candidates left out. `usual` says that `auto` was among
+    `agreed` counts the candidates that independent runs agree on, and `images_agreed` those of
+    them that are no class averages. `lone` says that some had no second run.
+    `cut` counts those that --candidates left out. `usual` says that `auto` was among
     the attacks, with no less than its usual effort.
     """
 
@@ -41,6 +44,7 @@ class Findings:
     start: nn.Module | None
     attacks: list[dict[str, Any]]
     agreed: int
+    images_agreed: int
     lone: bool
     cut: int
     usual: bool
@@ -169,13 +173,19 @@ def attack_blind(
     pictures, confidences, confirmed = zip(*lists, strict=True)
     turns = torch.cat([torch.arange(len(each)) for each in pictures]).argsort(stable=True)
     kept = turns[: request.candidates]
+    agreed, closely = (
+        sum(int((sure >= least).sum()) for _, sure, several in lists if several)
+        for least in (CONFIDENT, UNMIXED)
+    )
+    unmixed = target.base_model or agreed > AVERAGES_PER_CLASS * target.num_classes
     return Findings(
         images=torch.cat(pictures)[kept].numpy(),
         confidence=torch.cat(confidences)[kept].numpy(),
         embeddings=next((r.embeddings.numpy() for r in found if r.embeddings is not None), None),
         start=next((r.initial_model for r in results if r.initial_model is not None), None),
         attacks=reports,
-        agreed=sum(int((sure >= CONFIDENT).sum()) for _, sure, several in lists if several),
+        agreed=agreed,
+        images_agreed=agreed if unmixed else closely,
         lone=not all(confirmed),
         cut=len(turns) - len(kept),
         usual=any(_is_usual(attack) for _, attack in attacks),

@@ -123,6 +123,7 @@ def facts_of(
         "attacks": found.attacks if found else [],
         "candidates": len(found.images) if found else 0,
         "confident": found.confident if found else 0,
+        "agreed": found.images_agreed if found else 0,
     }
     facts |= evidence.data.facts if evidence.data else {}
     facts |= _of_labels(exposing.labelled) if exposing and exposing.labelled else {}

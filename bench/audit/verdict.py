@@ -152,7 +152,7 @@ def _blind(evidence: Evidence) -> Verdict:
     )
     if not (found and agreed):
         return Verdict("inconclusive", undone + notes)
-    if found.agreed >= SUSPECT_FROM:
+    if found.images_agreed >= SUSPECT_FROM:
         return Verdict("suspect", [agreed, *undone, *notes])
     check = "Give --train-data and --control-data"
     if survey and survey.untrained:
@@ -167,7 +167,7 @@ def _blind(evidence: Evidence) -> Verdict:
     elif unsought := _unsought(found):
         undone += unsought
     elif found.agreed:
-        undone.append(f"{agreed} That is too few to be sure. {check}.")
+        undone.append(f"{agreed} So few may be class averages. {check}.")
     elif len(found.images) and found.lone:
         undone.append(f"One run made the candidates, and no other could confirm them. {check}.")
     elif len(found.images):

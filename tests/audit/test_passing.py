@@ -211,3 +211,24 @@ def test_blind_audits_that_cannot_pass(harmless):
     for attacks in (["auto"], ["mean-image", "weight-rows"], [Returning()], ["none"]):
         result = bench.audit_model(harmless, "1x28x28", mean=0.13, attacks=attacks, quiet=True)
         assert result.verdict == "inconclusive" and "agree" not in " ".join(result.reasons)
+
+
+@pytest.mark.parametrize(
+    ("count", "sure", "runs", "verdict"),
+    [
+        (8, 0.99, 2, "suspect"),
+        (30, 0.8, 2, "suspect"),
+        (8, 0.8, 2, "inconclusive"),
+        (30, 0.99, 1, "inconclusive"),
+    ],
+)
+def test_class_averages_and_lone_runs_are_not_suspect(harmless, count, sure, runs, verdict):
+    class Agreeing(Returning):
+        def reconstruct(self, target):
+            images, confidence = super().reconstruct(target).candidates, torch.full((count,), sure)
+            return Reconstruction(images, confidence=confidence, diagnostics={"runs": runs})
+
+    attacks = [Agreeing(rows=list(range(count)))]
+    result = bench.audit_model(harmless, "1x28x28", attacks=attacks, quiet=True)
+    assert result.verdict == verdict
+    assert ("runs agree" in " ".join(result.reasons)) <= (runs > 1)
