@@ -19,7 +19,9 @@ from attacks.stages.walk import Reading
 MATCHING_STEP, FITTING_STEP, KEEP_EVERY = 0.08, 0.09, 20
 SPECTRUM = 0.7  # a steeper canvas leaves the detail too little time
 UPPER_MAP = 0.25  # its weight against that of the lowest map
-SMOOTHING = (5.0, 20.0)  # the prior's weight while matching, and while fitting
+# The prior's weight while matching and while fitting, at that side. A smaller image has more edge
+# in each pixel, and would be flattened by as much.
+SMOOTHING, SIDE = (5.0, 20.0), 224
 BLUR = 0.4  # in places of the first maps: detail that no equation confirms is mostly made up
 
 
@@ -41,6 +43,7 @@ class Painting:
         self.shares = F.normalize(
             white.new_tensor([1, 1 if tuning.adaptive else UPPER_MAP][: len(self.read)]), 1, 0
         )
+        self.size = target.input_shape[1] / SIDE
         self.stride = target.input_shape[1] / tuning.layers[0].shape[1]
         self.facts = {
             "images": count,
@@ -86,7 +89,7 @@ class Painting:
 
         def loss(step: int) -> Tensor:
             # The prior starts from nothing, or it would hold the images at their flat start.
-            price = min(1, 2 * step / steps) * SMOOTHING[0] * self.price(prior)
+            price = min(1, 2 * step / steps) * SMOOTHING[0] * self.size**0.5 * self.price(prior)
             return by_parts(self.canvas.images(), self.parts, part_loss) + price
 
         self.descend(loss, MATCHING_STEP, steps, 0.15, 0.35)
@@ -99,6 +102,8 @@ class Painting:
         def loss(step: int) -> Tensor:
             images = self.canvas.images()
             equations.begin_step(images.detach(), self.parts, step)
-            return by_parts(images, self.parts, part_loss) + SMOOTHING[1] * self.price(prior)
+            return by_parts(images, self.parts, part_loss) + SMOOTHING[1] * self.size * self.price(
+                prior
+            )
 
         self.descend(loss, FITTING_STEP, steps, 0.35, 1)
