@@ -20,7 +20,8 @@ from attacks.start.decay import decayed
 
 UNTRAINED = 1e-5  # of the weights: a smaller change is rounding
 # Per independent pixel in use. A larger span also holds strokes that are sparser than any image.
-UNMIXABLE, SLACK = 0.58, 1.2  # a few more still do better than being cut
+UNMIXABLE, SLACK = 0.75, 1.2  # a few more still do better than being cut
+LEADING = 40  # directions that the pixels are counted in, alike, so that none of them dominates
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class Case:
     def unmixable(self) -> int:
         """The most directions that unmixing alone can tell apart."""
         varying = self.weight if self.ground is None else self.weight - self.ground[:, None]
+        varying = torch.linalg.svd(varying, full_matrices=False).Vh[:LEADING]
         sizes = varying.norm(dim=0)
         rough = 1 - coherence(varying.view(1, -1, *self.target.input_shape[1:]))
         spots = float(rough * sizes.sum() ** 2 / sizes.square().sum())

@@ -20,9 +20,9 @@ from attacks.stages.rank import leaders
 
 SPARE = 10  # maps beyond the row limit that the first generation has room for
 MOST_LOAD, GROWTH = 0.4, 1.8  # a factor's unknowns over the equations; and the step towards that
-FIRST_ROUNDS, ROUNDS, LAST_ROUNDS, GENERATIONS = 22, 9, 8, 7
+FIRST_ROUNDS, ROUNDS, LAST_ROUNDS, GENERATIONS = 24, 12, 8, 7
 LEAST_FILLED, WHOLE = 0.2, 0.97  # of a map's places: to be kept, and on average to be done
-CROWDED, ROOM = 0.92, 1.15  # with that share of the room in use, it grows; else it is so much more
+CROWDED = 0.92  # with this share of the room in use, it grows by half a step
 HOPELESS = 0.06  # of the pieces: if fewer are shared, the runs have only found noise
 SAME_MAP = 0.6  # a map drifts in training, and spare room fills with its stages
 
@@ -86,8 +86,8 @@ def evolve(
         count, filled = len(found.maps), float(found.maps.any(3).float().mean())
         if filled >= WHOLE and abs(count - before) <= 0.02 * count and count < room:
             break
-        wanted = math.sqrt(GROWTH) * room if count >= CROWDED * room else ROOM * count + 1
-        room, rounds = min(most, round(wanted if filled > 0.8 else max(room, wanted))), ROUNDS
+        room = min(most, round(math.sqrt(GROWTH) * room)) if count >= CROWDED * room else room
+        rounds = ROUNDS
     if not len(found.maps):
         return None
     last = _with_room(change, found, len(found.maps))

@@ -93,7 +93,8 @@ def test_embeddings_of_a_frozen_backbone(data_file):
     assert found["embeddings_recovered"] > found["embeddings_false_recovered"]
     center, (backbone, *_) = victim.victim.model
     inverted = backbone(center(result.candidates))
-    assert torch.cosine_similarity(inverted, result.embeddings).mean() > 0.8
+    # There are more sources than images, and a spare one is the embedding of no image.
+    assert torch.cosine_similarity(inverted, result.embeddings).topk(6).values.mean() > 0.8
     fitted = bench.attack(victim, {"name": "kkt", "effort": "quick", "unmix": False})
     assert bench.score(victim, fitted).summary["embeddings_recovered"] >= 1
 
