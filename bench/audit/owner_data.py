@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bench.audit.audited_model import AuditedModel
+from bench.audit.clock import OutOfTime
 from bench.audit.file_reader import FileReader, FileSet
 from bench.audit.preparing import TRIED_ON
 from bench.audit.request import AuditRequest
@@ -96,6 +97,8 @@ def read_owner_data(
     if len(unseen):
         controls = controls.take(~near_copies(own, controls.pixels, tick))
     if (used := len(controls.names)) < FEWEST_CONTROLS:
+        if reader.untouched["control"]:  # the clock's fault, and not the user's
+            raise OutOfTime
         raise InputError("--control-data needs 2 or more images that are not in --train-data")
     others = thumbnails(controls.pixels)
     members = _grouped(members, own, others, reader)

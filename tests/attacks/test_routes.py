@@ -56,7 +56,7 @@ def tuned(layers, x, knows=None, adam=False, frozen=0, steps=20):
         F.cross_entropy(model(x), torch.arange(len(x)) % 2).backward()
         optimizer.step()
     known = {f"{knows}_model": start} if knows else {}
-    return Target(model, tuple(x.shape[1:]), (0.0, 1.0), 2, 50, **known)
+    return Target(model, tuple(x.shape[1:]), (0.0, 1.0), 2, 99, **known)
 
 
 VALUES = 3 * SIDE**2
@@ -72,7 +72,7 @@ MODELS = {
     "ink after Adam": lambda: tuned(head(SIDE**2), ink(6), "initial", adam=True),
     "pixels after Adam": lambda: tuned(head(VALUES), photographs(4), "initial", adam=True),
     "separation": lambda: tuned(head(VALUES, 256), 4 * photographs(44) - 2, "initial"),
-    "ink in rounds": lambda: tuned(head(SIDE**2, 256), ink(30), "initial", steps=9),
+    "ink in rounds": lambda: tuned(head(SIDE**2, 256), ink(200), "initial", steps=9),
     "row space": lambda: tuned(head(VALUES), photographs(4), steps=100),
     "drifting features": lambda: tuned(
         (*convolution(4, SIDE), *head(576)), photographs(4), "initial"
