@@ -17,7 +17,7 @@ from attacks.stages.unmix import unmix_features
 MOST_IMAGES, SPARE, BLOCKS = 120, 4, 9
 NOISE = 0.125  # the share of the directions whose strength is taken for noise
 UNMIXING_STEPS = 300
-CLEAR_GAP, ROOMY = 1.6, 0.5  # a smaller gap counts only if the maps fill less of the row space
+CLEAR_GAP, ROOMY = 1.6, 0.25  # a smaller gap counts only if the maps fill less of the row space
 
 
 def seen_by_taps(reader: Reader) -> Tensor:
