@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from attacks.equation.margins import predicted
 from attacks.interface import Reconstruction, Target
 from attacks.network.tuning import Tuning
 from attacks.numerics.descent import minimise
@@ -69,7 +70,8 @@ class Painting:
         )
         kept = slice(self.target.max_candidates)
         images = blurred(images[order[kept]], max(0.1, BLUR * doubt * self.stride))
-        return Reconstruction(images, diagnostics=self.facts, confidence=sure[kept])
+        labels = predicted(self.target.model(images))
+        return Reconstruction(images, labels, diagnostics=self.facts, confidence=sure[kept])
 
     def descend(self, loss: Callable[[int], Tensor], rate: float, steps: int, *span: float) -> None:
         def kept(step: int) -> Tensor:

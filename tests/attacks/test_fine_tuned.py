@@ -46,7 +46,7 @@ def test_images_come_back_from_a_fine_tuned_network(attack):
     trial = bench.train(Photos(side=12, classes=4), victim, 4, seed=5)
     result = bench.attack(trial, {"name": attack, "effort": "quick"})
     found = bench.score(trial, result).summary
-    assert result.diagnostics["images"] == 4
+    assert result.diagnostics["images"] == len(result.labels) == 4
     assert found["recovered"] >= 3 and found["false_recovered"] == 0
 
 
