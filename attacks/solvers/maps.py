@@ -15,11 +15,14 @@ from attacks.solvers.case import Case
 from attacks.stages.evolve import evolve, most_maps
 from attacks.stages.first_maps import first_maps, seen_by_taps
 from attacks.stages.fit_equations import Equations, scaled_deltas, worth_fitting
+from attacks.stages.invert_maps import SoftNetwork
 from attacks.stages.paint import Painting
+from attacks.stages.sketch import leaf_maps
 from attacks.stages.walk import Reading, climb, lowest, walk
 
 STEPS, MOST_WORK = 200, 100 * 16 * 16  # past so many places of the first maps, the steps shorten
 MATCHING, BRIDGED = 0.3, 0.6  # of the steps: where matching ends, and a first round of fitting
+EXAMPLES = 1200  # places of random pictures' maps, which show how each place looks
 PRIOR = TotalVariation()
 
 
@@ -32,7 +35,9 @@ def _maps(case: Case, tuning: Tuning) -> tuple[Tensor, Tensor] | None:
         return found
     if change.shape[2:] != (3, 3) or reader.conv.dilation != (1, 1) or reader.places == 1:
         return None
-    return evolve(case.options, part_of(case.target, 0, 0.1), change, layer.shape[1:])
+    soft = SoftNetwork(tuning.network, tuning.probes, tuning.centred)
+    _, (examples,) = leaf_maps(soft, [layer], tuning.layers[0], case.target.input_shape, EXAMPLES)
+    return evolve(case.options, part_of(case.target, 0, 0.1), change, examples)
 
 
 def _walked(target: Target, tuning: Tuning, maps: Tensor) -> list[Reading]:

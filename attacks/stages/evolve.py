@@ -14,16 +14,19 @@ from torch import Tensor
 from attacks.interface import Target, part_of
 from attacks.numerics.products import products
 from attacks.options import SHARES, Effort
-from attacks.stages.assemble import Pieces, assemble, own_parts, shared
+from attacks.stages.assemble import Pieces, assemble, shared
 from attacks.stages.factorise import Factors, evened, factorise, fresh
+from attacks.stages.places import own_parts
 from attacks.stages.rank import leaders
 
 SPARE = 10  # maps beyond the row limit that the first generation has room for
 MOST_LOAD, GROWTH = 0.4, 1.8  # a factor's unknowns over the equations; and the step towards that
-FIRST_ROUNDS, ROUNDS, LAST_ROUNDS, GENERATIONS = 24, 12, 8, 7
-# Of a map's places: to be kept; on average, to look beneath those maps for more; and to be done.
-LEAST_FILLED, SETTLED, WHOLE = 0.2, 0.85, 0.97
-CROWDED = 0.92  # with this share of the room in use, it grows by half a step
+FIRST_ROUNDS, ROUNDS, LAST_ROUNDS, GENERATIONS = 24, 10, 8, 12
+# Of a map's places: to be kept, and to be kept at the end; on average, to look beneath those maps
+# for more, and to be done.
+LEAST_FILLED, FRAGMENT, SETTLED, WHOLE = 0.15, 0.35, 0.8, 0.95
+ROOMY = 1.2  # the least room, over the number of maps so far
+STALLED, PATIENCE = 1.02, 2  # so many generations that add no more pieces than this end the search
 HOPELESS = 0.06  # of the pieces: if fewer are shared, the runs have only found noise
 LEFT = 0.1  # of the change: if the maps leave less, what is left is mostly their own errors
 SAME_MAP = 0.6  # a map drifts in training, and spare room fills with its stages
@@ -80,20 +83,24 @@ def _unexplained(change: Tensor, maps: Tensor) -> Tensor:
 
 
 def evolve(
-    options: Effort, target: Target, change: Tensor, sides: tuple[int, ...]
+    options: Effort, target: Target, change: Tensor, examples: Tensor
 ) -> tuple[Tensor, Tensor] | None:
-    """The maps (n, C, H, W), each of unknown scale, and their agreement; or None if too many."""
+    """The maps (n, C, H, W), each of unknown scale, and their agreement; or None if too many.
+
+    `examples` are the same layer's maps of any images.
+    """
+    examples, sides = examples.permute(0, 2, 3, 1), examples.shape[2:]
     (change, sizes), places, most = evened(change), math.prod(sides), most_maps(change, sides)
     nothing = fresh(change, 0, sides)
     room, found = min(most, len(change) // places + SPARE), nothing
     starts: list[tuple[Pieces, Pieces]] = []
-    length = max(1.0, SHARES[options.effort])
+    length, best, stalls = max(1.0, SHARES[options.effort]), 0, 0
     for generation in range(round(length * GENERATIONS)):
         part = part_of(target, 1 - 0.7**generation, 1 - 0.7 ** (generation + 1))
         before = len(found.maps)
         pair = _twice(part, change, found, room, ROUNDS if before else FIRST_ROUNDS)
         starts, pieces = starts if before else [pair], shared(*pair)
-        found = assemble(change, pieces, sides, LEAST_FILLED)
+        found = assemble(change, pieces, examples, LEAST_FILLED)
         if len(pieces.maps) < HOPELESS * room * places or not len(found.maps):
             if room == most:
                 return None
@@ -101,18 +108,22 @@ def evolve(
             continue
         found = _distinct(found)
         count, filled = len(found.maps), float(found.maps.any(3).float().mean())
-        if filled >= SETTLED and count < most:
+        stalled = found.maps.any(3).sum() < STALLED * best
+        if stalled and filled >= SETTLED and count < most:
             rest, spare = _unexplained(change, found.maps), min(most - count, SPARE)
             if rest.square().sum() > LEFT * change.square().sum():
                 starts.append(_twice(part_of(part, 1, 1), rest, nothing, spare, FIRST_ROUNDS))
-                more = assemble(rest, shared(*starts[-1]), sides, LEAST_FILLED)
+                more = assemble(rest, shared(*starts[-1]), examples, LEAST_FILLED)
                 found = _distinct(Factors(*map(torch.cat, zip(found, more, strict=True))))
-        if filled >= WHOLE and len(found.maps) <= min(count, 1.02 * before):
+        held = int(found.maps.any(3).sum())
+        best, stalls = max(best, held), stalls + 1 if held < STALLED * best else 0
+        if stalls >= (1 if filled >= WHOLE and len(found.maps) <= count else PATIENCE):
             break
-        if len(found.maps) >= CROWDED * room:
-            room = min(most, round(math.sqrt(GROWTH) * max(room, len(found.maps))))
-    if not len(found.maps):
+        room = min(most, max(room, round(ROOMY * len(found.maps))))
+    kept = found.maps.any(3).float().mean((1, 2)) >= FRAGMENT
+    if not kept.any():
         return None
+    found = Factors(found.maps[kept], found.deltas[kept])
     last = _with_room(change, found, len(found.maps))
     maps = factorise(change, last, range(LAST_ROUNDS), LAST_ROUNDS, fading=True).maps
     return maps.permute(0, 3, 1, 2) * sizes, _agreement(maps, starts)

@@ -17,6 +17,7 @@ from attacks.numerics.products import identity, products
 RIDGE = 0.3  # under the known factor's channels, when they are whitened
 PULL, SWEEPS = 0.08, 6  # of ADMM: a stronger pull converges sooner, and to worse factors
 PUSH = 0.8  # of each round's step, taken again: without it the factors barely leave their start
+LIGHT, STRICTER = 0.2, 2.0  # past that load the thresholds rise so fast, or maps soak up each other
 FADING, FADED = 1 / 3, 0.3  # the last part of a run, over which the thresholds fall to this share
 
 
@@ -122,9 +123,11 @@ def factorise(
         for kernel in (change, change.transpose(0, 1).flip(2, 3))
     )
     maps, deltas = start
+    load = maps.shape[:3].numel() / (9 * min(change.shape[:2]))
+    full = 1 + STRICTER * max(0, load - LIGHT)
     for index in rounds:
         left = min(1.0, (1 - index / count) / FADING) if fading else 1.0
-        strength, push = FADED + (1 - FADED) * left, PUSH * left * (index > 1)
+        strength, push = FADED + (full - FADED) * left, PUSH * left * (index > 1)
         new, maps = _solved(to_deltas, maps, deltas, DELTAS, strength)
         deltas = torch.lerp(new, deltas / _lengths(deltas) * _lengths(new), -push)
         new, deltas = _solved(to_maps, deltas, maps, MAPS, strength)

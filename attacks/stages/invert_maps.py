@@ -35,10 +35,8 @@ class SoftNetwork:
 
     def parts(self, count: int, first: MapLayer) -> list[slice]:
         """A few images at a time stay in cache, and bound the memory."""
-        step = max(1, PART_VALUES // first.shape[1:].numel())
-        if not self.batched:
-            return [slice(start, start + step) for start in range(0, count, step)]
-        batches = max(1, count // max(step, LEAST_BATCH))
+        size = max(LEAST_BATCH if self.batched else 1, PART_VALUES // first.shape[1:].numel())
+        batches = max(1, count // size)
         return [slice(i * count // batches, (i + 1) * count // batches) for i in range(batches)]
 
     @torch.no_grad()

@@ -33,16 +33,24 @@ def _features(maps: list[Tensor]) -> Tensor:
     return torch.cat(rows, 1)
 
 
+def leaf_maps(
+    soft: SoftNetwork, layers: list[MapLayer], first: MapLayer, shape: tuple[int, ...], places: int
+) -> tuple[Tensor, list[Tensor]]:
+    """Random pictures and their maps, with about so many places in the last of the layers."""
+    count = min(MOST_PICTURES, places // layers[-1].shape[1:].numel() + 2)
+    pictures = blurred(dead_leaves(count, shape, first.typical.device).sigmoid(), 0.7)
+    by_part = (soft.maps(pictures[part], layers) for part in soft.parts(count, first))
+    return pictures, [torch.cat(each) for each in zip(*by_part, strict=True)]
+
+
 def sketches(
     soft: SoftNetwork, readings: list[Reading], first: MapLayer, shape: tuple[int, ...]
 ) -> Tensor:
     """(n, *shape), as logits about the images' mean colour."""
     last, layers = readings[-1].maps, [each.layer for each in readings[-2:]]
     height, width = last.shape[2:]
-    logits = dead_leaves(min(MOST_PICTURES, PLACES // (height * width) + 2), shape, last.device)
-    pictures = blurred(logits.sigmoid(), 0.7)
-    by_part = (soft.maps(pictures[part], layers) for part in soft.parts(len(pictures), first))
-    columns = _features([torch.cat(each) for each in zip(*by_part, strict=True)]).T.contiguous()
+    pictures, maps = leaf_maps(soft, layers, first, shape, PLACES)
+    columns = _features(maps).T.contiguous()
     small = F.adaptive_avg_pool2d(pictures, (FINER * height, FINER * width))
     gram = products(columns, columns)
     gram += (RIDGE * gram.diagonal().mean() + 1e-30) * identity(gram)
