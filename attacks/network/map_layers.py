@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from attacks.network.gates import SoftRelu, Stop, run
 
 SHARPNESS = 4.0
+POINTWISE = 1.0  # a load past which patches that do not overlap give only noise
 UNSEEN = 0.01  # of the mean square gain: a channel with less says nothing of the gradient above
 
 
@@ -56,6 +57,10 @@ class MapLayer:
         """A channel's unknowns in so many maps, over the equations that its readers give."""
         equations = sum(reader.change[:, 0].numel() for reader in self.readers)
         return count * self.shape[1] * self.shape[2] / equations
+
+    def bears(self, count: int, load: float) -> bool:
+        """Whether so many maps are within this load. A 1×1 convolution has a limit of its own."""
+        return self.load(count) <= (POINTWISE if self.readers[0].change.shape[2] == 1 else load)
 
 
 @torch.enable_grad()

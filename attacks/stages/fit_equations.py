@@ -24,6 +24,7 @@ WEIGHT = 0.074  # of an equation's log misfit, for each root of its number of we
 LEAST_MISFIT = 0.3  # a small equation can be fitted too well, and must not then outweigh the rest
 # Loads: up to which an equation holds the maps by itself, and past which it only adds noise.
 FIRM, MOST_LOAD = 3.0, 24.0
+COARSE = 2  # maps with fewer places along a side than the first layer's, by more than this factor
 FEWEST_LAYERS, MOST_LAYERS, OVERLAP = 5, 8, 2  # of the last round; and shared with the one before
 
 
@@ -80,13 +81,15 @@ def worth_fitting(tuning: Tuning, readings: list[Reading]) -> list[list[MapLayer
 
     The last round begins at the end of the lowest block with a firm equation, since higher ones
     add no detail. If the maps were not read so far down, a round before it bridges the gap.
+    An overloaded 1×1 convolution holds δ so poorly that only coarse maps gain by such a bridge.
     """
     layers, count = tuning.layers, len(readings[0].maps)
     top, read = (layers.index(readings[end].layer) for end in (0, -1))
+    coarse = layers[0].shape[1] > COARSE * layers[read].shape[1]
     firm = (
         index
         for index in range(FEWEST_LAYERS - 1, top)
-        if layers[index].load(count) <= FIRM
+        if (layers[index].load(count) <= FIRM if coarse else layers[index].bears(count, FIRM))
         and is_bottleneck(tuning.network, tuning.probes[:1], layers[index].readers[0].cut)
     )
     last = next(firm, top)

@@ -15,7 +15,6 @@ from attacks.stages.first_maps import seen_by_taps
 ROUNDS = 4  # of solving for the maps, then for δ: the errors of one layer then stay out of the next
 PULL = {False: 0.03, True: 0.1}  # of δ towards its backpropagated value: by Adam?
 EASY, HARD = 0.4, 1.3  # loads at which maps are read well, and still worth reading if larger
-POINTWISE = 1.0  # the same under a 1×1 convolution, which gives only noise past it
 SHUT, OPEN = 0.2, 0.8  # in typical activations: between them a gate was open for part of training
 
 
@@ -91,6 +90,6 @@ def lowest(layers: list[MapLayer], top: int, count: int) -> int:
     for low in range(top, 0, -1):
         below = layers[low - 1]
         most = HARD if below.shape[1] > layers[low].shape[1] else EASY
-        if below.load(count) > (POINTWISE if below.readers[0].change.shape[2] == 1 else most):
+        if not below.bears(count, most):
             return low
     return 0

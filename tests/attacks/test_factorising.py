@@ -16,6 +16,7 @@ from attacks.stages.first_maps import first_maps
 from tests.attacks.test_routes import off_the_default_device
 
 CHANNELS, SIDES = 96, (4, 4)  # the row space holds six maps
+EXAMPLES = torch.rand(40, CHANNELS, *SIDES, generator=torch.Generator().manual_seed(0))
 TARGET = Target(nn.Linear(1, 1), (1,), (0.0, 1.0), 2, 1)
 
 
@@ -42,22 +43,46 @@ def test_shuffled_pieces_are_put_back_together():
     maps, deltas, change = planted(5)
     pieces = Pieces.of(Factors(maps.permute(0, 2, 3, 1), deltas.permute(0, 2, 3, 1)))
     order = torch.randperm(len(pieces.maps))
-    found = assemble(
-        change, Pieces(pieces.maps[order], pieces.deltas[order], pieces.places), SIDES, 0.2
-    )
+    shuffled = Pieces(pieces.maps[order], pieces.deltas[order], pieces.places)
+    found = assemble(change, shuffled, EXAMPLES.permute(0, 2, 3, 1), 0.2)
     assert len(found.maps) == 5 and best_cosines(maps, found.maps.permute(0, 3, 1, 2)).min() > 0.999
+
+
+def test_a_seam_between_two_images_is_cut_though_its_pieces_have_bent_to_it():
+    maps, deltas, change = planted(5)
+    maps, deltas = (each.permute(0, 2, 3, 1) for each in (maps, deltas))
+    halves = [torch.cat([each[:1, :, :2], each[1:2, :, 2:]], 2) for each in (maps, deltas)]
+    halves[0][0, :, 2] += 0.8 * maps[0, :, 2]
+    halves[0][0, :, 1] += 0.8 * maps[1, :, 1]
+    joined = (
+        torch.cat([half, each[2:]]) for half, each in zip(halves, (maps, deltas), strict=True)
+    )
+    found = assemble(change, Pieces.of(Factors(*joined)), EXAMPLES.permute(0, 2, 3, 1), 0.2)
+    sizes = found.maps.any(3).sum((1, 2)).tolist()
+    assert sizes[:3] == [16] * 3 and len(sizes) == 5 and sum(sizes) == 80
+
+
+def test_a_part_of_a_map_goes_where_its_pieces_look_at_home():
+    maps, deltas, _ = planted(45)
+    marks = (torch.randn(CHANNELS, 4, 1) - 1).relu() + (torch.randn(CHANNELS, 1, 4) - 1).relu()
+    maps = maps + marks
+    change = conv2d_weight(maps[:5], (CHANNELS, CHANNELS, 3, 3), deltas[:5], padding=1)
+    maps, deltas = (each.permute(0, 2, 3, 1) for each in (maps, deltas))
+    shifted = Pieces.of(Factors(maps[:5, :, 1:], deltas[:5, :, 1:]))  # found in columns 0 to 2
+    found = assemble(change, shifted, maps[5:], 0.5).maps
+    assert found.any(3).any(1).tolist() == [[False, True, True, True]] * 5
 
 
 @pytest.mark.parametrize("count", [9, 14])
 def test_maps_and_their_number_are_found_past_the_row_limit(count):
     maps, _, change = planted(count)
-    found, agreement = off_the_default_device(lambda: evolve(Effort(), TARGET, change, SIDES))
+    found, agreement = off_the_default_device(lambda: evolve(Effort(), TARGET, change, EXAMPLES))
     assert len(found) == count and best_cosines(maps, found).min() > 0.9
     assert agreement.median() > 0.5
 
 
 def test_too_many_maps_give_none_and_not_noise():
-    assert evolve(Effort(), TARGET, planted(80)[2], SIDES) is None
+    assert evolve(Effort(), TARGET, planted(80)[2], EXAMPLES) is None
 
 
 def test_a_gap_is_not_believed_if_its_maps_explain_little(monkeypatch):
