@@ -6,16 +6,18 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torchvision.models.resnet import BasicBlock
+from torchvision.models.resnet import BasicBlock, resnet50
 
 from attacks.network.map_layers import find_map_layers
 from attacks.network.midway import ceilings
+from attacks.network.tuning import Tuning
 from attacks.priors.leaves import dead_leaves
 from attacks.priors.spectrum import Canvas
+from attacks.stages.fit_equations import worth_fitting
 from attacks.stages.invert_maps import SoftNetwork
 from attacks.stages.mirrors import Mirrors
 from attacks.stages.sketch import mean_colour, sketches
-from attacks.stages.walk import Reading
+from attacks.stages.walk import Reading, lowest
 from tests.attacks.test_routes import off_the_default_device
 from tests.conftest import Photos
 
@@ -86,3 +88,14 @@ def test_what_is_added_to_a_canvas_is_what_it_shows():
     canvas, logits = Canvas(torch.zeros(2, 3, 15, 20), 0.7), dead_leaves(2, (3, 15, 20), "cpu")
     canvas.add(logits)
     torch.testing.assert_close(canvas.logits(), logits, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("side", "count", "rounds"), [(64, 10, 1), (224, 8, 2)])
+def test_a_resnet_50_is_fitted_down_to_a_stride_of_8_and_no_further(side, count, rounds):
+    network, x = resnet50().eval().requires_grad_(False), torch.rand(1, 3, side, side)
+    convs = {m: m.weight for m in network.modules() if isinstance(m, nn.Conv2d)}
+    tuning = Tuning(network, layers := find_map_layers(network, convs, x), False, x)
+    path = layers[lowest(layers, tuning.top, count) : tuning.top + 1]
+    readings = [Reading(layer, torch.zeros(count), x) for layer in path[::-1]]
+    fitted = worth_fitting(tuning, readings)
+    assert len(fitted) == rounds and max(layer.shape[1] for layer in fitted[-1]) == side // 8

@@ -3,6 +3,7 @@
 import argparse
 import copy
 import json
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -13,8 +14,11 @@ import torchvision
 from PIL import Image
 from torch import nn
 
+import bench
+from attacks.feature_maps import FeatureMaps
 from bench import InputError
 from tests.audit.conftest import loaded
+from tests.conftest import Photos
 
 transformers = pytest.importorskip("transformers")
 peft = pytest.importorskip("peft")
@@ -67,6 +71,35 @@ def test_a_sharded_hugging_face_folder(tmp_path, vit):
     shards[1].unlink()
     with pytest.raises(InputError, match=f"{shards[1].name} does not exist"):
         loaded(tmp_path / "base", None)
+
+
+def as_transformers(resnet18, folder):
+    sizes = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
+    config = transformers.ResNetConfig(num_labels=resnet18.num_classes, **sizes)
+    model = transformers.ResNetForImageClassification(config)
+
+    def shortcuts_last(state, word):
+        return sorted(state, key=lambda name: word in name)
+
+    own = resnet18.state_dict()
+    names = shortcuts_last(model.state_dict(), "shortcut"), shortcuts_last(own, "downsample")
+    model.load_state_dict({theirs: own[ours] for theirs, ours in zip(*names, strict=True)})
+    model.save_pretrained(folder)
+    return folder
+
+
+def test_the_same_weights_give_the_same_pictures_through_either_library(tmp_path, pretrained):
+    victim = {"name": "finetune", "batch_norm": "frozen", "epochs": 3}
+    trained = bench.train(Photos(), victim, 4, seed=5).victim
+    model, base = (each[1].network for each in (trained.model, trained.base_model))
+    folders = as_transformers(model, tmp_path / "tuned"), as_transformers(base, tmp_path / "base")
+    found = []
+    for weights, start in ((model.eval(), base.eval()), folders):
+        target = loaded(weights, "3x64x64", base=start, mean=0.5, std=0.25).target
+        torch.manual_seed(0)
+        found.append(FeatureMaps(steps=4).reconstruct(replace(target, max_candidates=8)).candidates)
+    assert len(found[0]) == 4
+    torch.testing.assert_close(*found, atol=0.02, rtol=0)
 
 
 def test_a_folders_own_code_never_runs(tmp_path, vit):
