@@ -13,6 +13,12 @@ def annealed(ends: tuple[float, float], time: float) -> float:
     return float(ends[0] * (ends[1] / ends[0]) ** time)
 
 
+def shake(variable: Tensor, size: float | Tensor, time: float) -> None:
+    """Add noise of this size, which frees stuck candidates. It fades as `time` goes to 1."""
+    if time < 1:
+        variable.data += (1 - time) * size * torch.randn_like(variable)
+
+
 def minimise(
     loss: Callable[[int], Tensor],
     variables: Sequence[tuple[Tensor, float]],

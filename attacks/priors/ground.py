@@ -47,6 +47,11 @@ def greyness(flat: Tensor) -> Tensor:
     return (flat * (1 - flat)).sum(1) / (flat.sum(1) + 1)
 
 
+def faintness(flat: Tensor) -> Tensor:
+    """How far each image falls short of the least ink, squared."""
+    return (1 - flat.square().mean(1) / LEAST_INK).relu().square()
+
+
 class Ink(Prior):
     """Low for a few sharp strokes at full brightness, on a ground that is exactly black."""
 
@@ -58,5 +63,5 @@ class Ink(Prior):
             + INK * log_energy(flat[:, None], *INK_ENERGY)
             + BOX * (flat - inside).square().mean(1)
             + GREY * greyness(inside)
-            + FAINT * (1 - flat.square().mean(1) / LEAST_INK).relu().square()
+            + FAINT * faintness(flat)
         )

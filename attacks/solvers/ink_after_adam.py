@@ -12,9 +12,9 @@ from torch import Tensor
 from attacks.equation.change import Change, trained_change
 from attacks.equation.margins import balanced_labels, margins
 from attacks.interface import Reconstruction
-from attacks.numerics.descent import minimise
+from attacks.numerics.descent import minimise, shake
 from attacks.priors.edges import edges, log_energy
-from attacks.priors.ground import LEAST_INK, greyness
+from attacks.priors.ground import faintness, greyness
 from attacks.priors.prior import Prior
 from attacks.priors.repulsion import log_volume
 from attacks.solvers.case import Case
@@ -49,7 +49,7 @@ class _Stroke(Prior):
             EDGES * log_energy(edges(unit), 0.1, 0)
             + SPARSE * log_energy(unit.flatten(1)[:, None], 0.014, 0)
             + GREY * greyness(flat)
-            + (1 - energy / LEAST_INK).relu().square()
+            + faintness(flat)
         )
 
 
@@ -97,7 +97,7 @@ def solve(case: Case, prior: Prior = PRIOR) -> Reconstruction:
         return OUTSIDE * outside + prior(ink.view(-1, *target.input_shape)) + LABEL * unsure
 
     def loss(step: int) -> Tensor:
-        ink.data += SHAKE * STEP * max(0, 1 - step / steps / 0.8) * spread * torch.randn_like(ink)
+        shake(ink, SHAKE * STEP * spread, step / steps / 0.8)
         outside, directions = space.place(ink)
         return costs(outside).sum() - options.repulsion * REPULSION * log_volume(directions, JITTER)
 

@@ -17,7 +17,7 @@ from attacks.equation.pixel_space import PixelSpace
 from attacks.equation.signal import REFRESH
 from attacks.equation.two_sided import TwoSidedEquation
 from attacks.interface import Reconstruction, part_of
-from attacks.numerics.descent import annealed, minimise
+from attacks.numerics.descent import annealed, minimise, shake
 from attacks.numerics.rowspace import RowSpace
 from attacks.priors.edges import unit_edges
 from attacks.priors.ground import Ink
@@ -65,7 +65,7 @@ def _round(case: Case, space: RowSpace, kept: Tensor, prior: Prior) -> Tensor:
 
     def loss(step: int) -> Tensor:
         time = step / steps
-        codes.data += SHAKE * rate * max(0, 1 - time / 0.75) * heat * torch.randn_like(codes)
+        shake(codes, SHAKE * rate * heat, time / 0.75)
         sharpness = annealed(SHARPNESS, time)
         signal, inputs = equation.sides(codes, labels, sharpness, step % REFRESH == 0)
         fitted = signal.T @ (inputs * (unit * shares[:, None]))

@@ -9,7 +9,7 @@ from attacks.equation.pixel_space import Fit, PixelSpace
 from attacks.equation.signal import REFRESH
 from attacks.interface import Target
 from attacks.network.structure import typical_input
-from attacks.numerics.descent import annealed, minimise
+from attacks.numerics.descent import annealed, minimise, shake
 from attacks.options import KktOptions
 from attacks.priors.prior import Prior
 from attacks.priors.repulsion import log_volume
@@ -18,7 +18,7 @@ from attacks.stages.unmix import edge_whitener
 
 STEPS, EASY_RANK = 300, 90  # past this rank the fit takes more steps, in proportion
 CODE_STEP = 0.013  # as a share of a typical image's norm
-SHAKE = 0.3  # noise added to the codes early on, in steps: it frees stuck candidates
+SHAKE = 0.3  # noise added to the codes early on, in steps
 SHARPNESS = (5.0, 8.0)  # of the gates, at the start and the end
 PRIOR = 1.5  # against a residual of at most 1
 SHARE_POWER = 0.75  # of λ, in each candidate's share of the prior
@@ -65,10 +65,9 @@ def fit_pixels(
     def loss(step: int) -> Tensor:
         nonlocal residual
         time = step / steps
-        if time < 0.75:
-            codes.data += SHAKE * rate * (1 - time / 0.75) * torch.randn_like(codes)
-            if step and step % MERGE_EVERY == 0:
-                _merge_repeats(codes.data, multipliers.data, to_edges, 1.5 * rate)
+        shake(codes, SHAKE * rate, time / 0.75)
+        if 0 < time < 0.75 and step % MERGE_EVERY == 0:
+            _merge_repeats(codes.data, multipliers.data, to_edges, 1.5 * rate)
         sharpness = annealed(SHARPNESS, time)
         signal = equation.signal(codes, labels, sharpness, refresh=step % REFRESH == 0)
         residual = equation.residual(codes, signal, multipliers)

@@ -25,6 +25,7 @@ CASES = {  # the side of the photographs, or None for CIFAR-10; the victim; and 
     "sgd-32": (224, LARGE, 32),
     "adamw-16": (224, LARGE | {"optimizer": "adamw"}, 16),
     "flips-12": (224, LARGE | {"augment": ["flip"]}, 12),
+    "crops-8": (224, LARGE | {"augment": ["crop"]}, 8),
     "a1-16": (224, LARGE | {"architecture": "resnet18.a1_in1k"}, 16),
     "resnet50-8": (224, LARGE | {"architecture": "hf:microsoft/resnet-50"}, 8),
     "cifar-100": (None, SMALL | {"architecture": "resnet18.tv_in1k"}, 100),
