@@ -10,6 +10,12 @@ SIDE, WINDOW = 24, 7  # of the small copies that are compared, and of the mean t
 ALIKE, CLEARLY = 0.35, 1.5  # a twin's least likeness; and that over the likeness of any other
 
 
+def detail(images: Tensor, side: int, window: int) -> Tensor:
+    """Small copies, less their local mean."""
+    small = F.adaptive_avg_pool2d(images, side)
+    return small - F.avg_pool2d(small, window, 1, window // 2, count_include_pad=False)
+
+
 @dataclass(frozen=True)
 class Mirrors:
     """`twin` names each image's mirror image, or the image itself if it has none."""
@@ -18,9 +24,8 @@ class Mirrors:
 
     @classmethod
     def among(cls, images: Tensor) -> "Mirrors":
-        small = F.adaptive_avg_pool2d(images, SIDE)
-        detail = small - F.avg_pool2d(small, WINDOW, 1, WINDOW // 2, count_include_pad=False)
-        plain, flipped = (F.normalize(each.flatten(1)) for each in (detail, detail.flip(3)))
+        small = detail(images, SIDE, WINDOW)
+        plain, flipped = (F.normalize(each.flatten(1)) for each in (small, small.flip(3)))
         alike = (plain @ flipped.T).fill_diagonal_(-1)
         likeness, twin = alike.max(1)
         others = alike.scatter(1, twin[:, None], -1).amax(1)

@@ -16,6 +16,7 @@ from attacks.stages.invert_maps import SoftNetwork, by_parts, likeness
 from attacks.stages.mirrors import Mirrors
 from attacks.stages.separate import blurred
 from attacks.stages.sketch import mean_colour, sketches
+from attacks.stages.views import joined_views
 from attacks.stages.walk import Reading
 
 MATCHING_STEP, FITTING_STEP = 0.2, 0.14
@@ -83,15 +84,21 @@ class Painting:
         return torch.cat([self.cosines(images[part], part) for part in self.parts], 1).amax(0)
 
     @torch.no_grad()
-    def result(self, doubt: float = 0.0) -> Reconstruction:
+    def result(self, doubt: float | None = None) -> Reconstruction:
+        """The pictures so far; or, with the equations' `doubt` at the end, the finished ones."""
         sure = (self.likenesses() if self.fits is None else self.fits).clamp(0, 1) * self.agreement
+        blur = max(0.1, min(MOST_BLUR, BLUR * (doubt or 0)) * self.size)
+        images, first = blurred(self.logits().sigmoid(), blur), self.mirrors.first
         # The weights cannot tell which way a flipped image faced, so the other way comes last.
-        order = (sure + self.mirrors.first).argsort(descending=True)[: self.target.max_candidates]
-        blur = max(0.1, min(MOST_BLUR, BLUR * doubt) * self.size)
-        images = blurred(self.logits().sigmoid()[order], blur)
-        labels = predicted(self.target.model(images))
-        facts = self.facts | {"images": int(self.mirrors.first.sum())}
-        return Reconstruction(images, labels, diagnostics=facts, confidence=sure[order])
+        standing, count = sure + first, int(first.sum())
+        if doubt is not None:
+            joined, groups = joined_views(images[first])
+            surest, count = (groups * sure[first]).amax(1), count + len(groups) - int(groups.sum())
+            images, sure = torch.cat([joined, images]), torch.cat([surest, sure])
+            standing = torch.cat([surest + 2, standing])
+        order = standing.argsort(descending=True)[: self.target.max_candidates]
+        labels, facts = predicted(self.target.model(images[order])), self.facts | {"images": count}
+        return Reconstruction(images[order], labels, diagnostics=facts, confidence=sure[order])
 
     def descend(self, loss: Callable[[int], Tensor], rate: float, steps: int, *span: float) -> None:
         def kept(step: int) -> Tensor:

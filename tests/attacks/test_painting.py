@@ -17,6 +17,7 @@ from attacks.stages.fit_equations import worth_fitting
 from attacks.stages.invert_maps import SoftNetwork
 from attacks.stages.mirrors import Mirrors
 from attacks.stages.sketch import mean_colour, sketches
+from attacks.stages.views import joined_views
 from attacks.stages.walk import Reading, lowest
 from tests.attacks.test_routes import off_the_default_device
 from tests.conftest import Photos
@@ -43,6 +44,18 @@ def test_mirror_images_are_tied_and_others_left_alone(photos):
     tied = mirrors.tied(images)
     assert tied[8:].flip(3).equal(tied[:5]) and tied[5:8].equal(images[5:8])
     assert Mirrors.among(photos).first.all()
+
+
+def test_shifted_views_are_joined_in_their_mean_frame_and_others_left_alone():
+    torch.manual_seed(0)
+    scenes = dead_leaves(8, (3, 112, 128), "cpu").sigmoid()
+    corners = (0, 6), (14, 0), (10, 18)
+    views = torch.cat([scenes[:, :, y : y + 96, x : x + 96] for y, x in corners])
+    joined, groups = off_the_default_device(lambda: joined_views(views))
+    images = groups.int().argmax(1)
+    assert sorted(images.tolist()) == list(range(8)) and groups.sum(1).tolist() == [3] * 8
+    assert (joined - scenes[images, :, 8:104, 8:104]).abs().mean() < 0.002
+    assert not len(joined_views(views[:9])[0]) and not len(joined_views(views[:1])[0])
 
 
 def test_a_sketch_picks_out_its_image_from_maps_of_unknown_scale(network, photos):

@@ -29,6 +29,7 @@ CASES = {  # the side of the photographs, or None for CIFAR-10; the victim; and 
     "a1-16": (224, LARGE | {"architecture": "resnet18.a1_in1k"}, 16),
     "resnet50-8": (224, LARGE | {"architecture": "hf:microsoft/resnet-50"}, 8),
     "cifar-100": (None, SMALL | {"architecture": "resnet18.tv_in1k"}, 100),
+    "cifar-crops-10": (None, SMALL | {"architecture": "resnet18.tv_in1k", "augment": ["crop"]}, 10),
     "cifar-a1-100": (None, SMALL, 100),
     "cifar-10": (None, SMALL, 10),
     "cifar-frozen-10": (None, FROZEN, 10),
