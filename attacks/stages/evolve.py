@@ -104,7 +104,8 @@ def evolve(
         if len(pieces.maps) < HOPELESS * room * places or not len(found.maps):
             if room == most:
                 return None
-            room, found = min(most, round(GROWTH * room)), nothing
+            room, found = round(GROWTH * room), nothing
+            room = most if ROOMY * room > most else room
             continue
         found = _distinct(found)
         count, filled = len(found.maps), float(found.maps.any(3).float().mean())
