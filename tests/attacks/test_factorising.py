@@ -48,6 +48,16 @@ def test_shuffled_pieces_are_put_back_together():
     assert len(found.maps) == 5 and best_cosines(maps, found.maps.permute(0, 3, 1, 2)).min() > 0.999
 
 
+@pytest.mark.parametrize("count", [0, 3])
+def test_maps_that_are_not_square_are_assembled_and_so_is_nothing(count):
+    maps, deltas = (each[..., :3] for each in planted(3)[:2])
+    change = conv2d_weight(maps, (CHANNELS, CHANNELS, 3, 3), deltas, padding=1)
+    maps, deltas, examples = (e.permute(0, 2, 3, 1) for e in (maps, deltas, EXAMPLES[..., :3]))
+    pieces = Pieces(*(each[: 12 * count] for each in Pieces.of(Factors(maps, deltas))))
+    found = assemble(change, pieces, examples, 0.2).maps
+    assert found.shape == maps[:count].shape and found.any(3).all()
+
+
 def test_a_seam_between_two_images_is_cut_though_its_pieces_have_bent_to_it():
     maps, deltas, change = planted(5)
     maps, deltas = (each.permute(0, 2, 3, 1) for each in (maps, deltas))
@@ -59,7 +69,7 @@ def test_a_seam_between_two_images_is_cut_though_its_pieces_have_bent_to_it():
     )
     found = assemble(change, Pieces.of(Factors(*joined)), EXAMPLES.permute(0, 2, 3, 1), 0.2)
     sizes = found.maps.any(3).sum((1, 2)).tolist()
-    assert sizes[:3] == [16] * 3 and len(sizes) == 5 and sum(sizes) == 80
+    assert sizes[:3] == [16] * 3 and len(sizes) == 5 and sum(sizes) == 4 * 16
 
 
 def test_a_part_of_a_map_goes_where_its_pieces_look_at_home():
