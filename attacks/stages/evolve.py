@@ -27,7 +27,7 @@ FIRST_ROUNDS, ROUNDS, LAST_ROUNDS, GENERATIONS = 24, 10, 8, 12
 LEAST_FILLED, FRAGMENT, SETTLED, WHOLE = 0.15, 0.35, 0.8, 0.95
 ROOMY = 1.2  # the least room, over the number of maps so far
 STALLED, PATIENCE = 1.02, 2  # so many generations that add no more pieces than this end the search
-HOPELESS = 0.06  # of the pieces: if fewer are shared, the runs have only found noise
+HOPELESS = 0.06  # of the pieces: if fewer are assembled, the runs have only found noise
 LEFT = 0.1  # of the change: if the maps leave less, what is left is mostly their own errors
 SAME_MAP = 0.6  # a map drifts in training, and spare room fills with its stages
 
@@ -99,9 +99,9 @@ def evolve(
         part = part_of(target, 1 - 0.7**generation, 1 - 0.7 ** (generation + 1))
         before = len(found.maps)
         pair = _twice(part, change, found, room, ROUNDS if before else FIRST_ROUNDS)
-        starts, pieces = starts if before else [pair], shared(*pair)
-        found = assemble(change, pieces, examples, LEAST_FILLED)
-        if len(pieces.maps) < HOPELESS * room * places or not len(found.maps):
+        starts = starts if before else [pair]
+        found = assemble(change, shared(*pair), examples, LEAST_FILLED)
+        if found.maps.any(3).sum() < HOPELESS * room * places:
             if room == most:
                 return None
             room, found = round(GROWTH * room), nothing
@@ -121,10 +121,10 @@ def evolve(
         if stalls >= (1 if filled >= WHOLE and len(found.maps) <= count else PATIENCE):
             break
         room = min(most, max(room, round(ROOMY * len(found.maps))))
-    kept = found.maps.any(3).float().mean((1, 2)) >= FRAGMENT
-    if not kept.any():
+    shares = found.maps.any(3).float().mean((1, 2))
+    if not (shares >= SETTLED).any():  # scraps, which noise gives too
         return None
-    found = Factors(found.maps[kept], found.deltas[kept])
+    found = Factors(found.maps[shares >= FRAGMENT], found.deltas[shares >= FRAGMENT])
     last = _with_room(change, found, len(found.maps))
     maps = factorise(change, last, range(LAST_ROUNDS), LAST_ROUNDS, fading=True).maps
     return maps.permute(0, 3, 1, 2) * sizes, _agreement(maps, starts)

@@ -95,6 +95,13 @@ def test_too_many_maps_give_none_and_not_noise():
     assert evolve(Effort(), TARGET, planted(80)[2], EXAMPLES) is None
 
 
+@pytest.mark.parametrize("hopeless", [0.06, 1e-9])
+def test_scraps_that_grow_out_of_noise_are_no_maps(monkeypatch, hopeless):
+    monkeypatch.setattr("attacks.stages.evolve.HOPELESS", hopeless)
+    torch.manual_seed(1)
+    assert evolve(Effort(), TARGET, torch.randn(CHANNELS, CHANNELS, 3, 3), EXAMPLES) is None
+
+
 def test_a_gap_is_not_believed_if_its_maps_explain_little(monkeypatch):
     monkeypatch.setattr("attacks.stages.first_maps.CLEAR_GAP", 0.0)  # so every gap is clear
     maps, deltas, _ = planted(42)
