@@ -60,6 +60,7 @@ def measure(name, seed, args, folder):
     spent = time.process_time() - spent
     scores = bench.score(trial, result, exposure=False)
     if args.pictures:
+        args.pictures.mkdir(parents=True, exist_ok=True)
         scores.picture.save(args.pictures / f"{name}-{seed}.png")
     row = {"case": name, "seed": seed, "n": n, "images_found": result.diagnostics.get("images", 0)}
     return row | {key: scores.summary[key] for key in FIGURES} | {"core_seconds": round(spent)}
