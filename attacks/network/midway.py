@@ -14,7 +14,8 @@ from attacks.network.structure import close
 HALFWAY, LATER = 0.5, 0.7
 LEAST_VARIANCE = 0.5  # of a running variance, after the base's share is taken out
 DEVIATIONS = 8.0  # above its mean, which a normalised value seldom passed in training
-BRITTLE = 4.0  # deviations, in the median layer: a ResNet-18 strays by 1.3, and a ResNet-50 by 11
+# Deviations, in this share of the layers: a ResNet-18 strays by 1.5, and a ResNet-50 by 5 or more.
+BRITTLE, WORST = 2.5, 0.25
 
 
 @torch.no_grad()
@@ -58,7 +59,7 @@ def is_brittle(network: nn.Module, x: Tensor) -> bool:
             if isinstance(layer, nn.BatchNorm2d) and layer.running_var is not None:
                 hooks.enter_context(layer.register_forward_pre_hook(note))
         network(x)
-    return bool(strays and torch.stack(strays).median() > BRITTLE)
+    return bool(strays and torch.stack(strays).quantile(1 - WORST) > BRITTLE)
 
 
 def by_batch(network: nn.Module) -> nn.Module:

@@ -9,7 +9,7 @@ from torch import nn
 from torchvision.models.resnet import BasicBlock, resnet50
 
 from attacks.network.map_layers import find_map_layers
-from attacks.network.midway import ceilings
+from attacks.network.midway import ceilings, is_brittle
 from attacks.network.tuning import Tuning
 from attacks.priors.leaves import dead_leaves
 from attacks.priors.spectrum import Canvas
@@ -95,6 +95,14 @@ def test_brittle_statistics_give_way_to_those_of_the_batch(network, photos):
     for count in range(8, 200):
         batches = [range(count)[part] for part in soft.parts(count, large)]
         assert min(map(len, batches)) >= 8 and sum(map(len, batches)) == count
+
+
+@pytest.mark.parametrize(("straying", "brittle"), [(1, False), (3, True)])
+def test_statistics_are_brittle_if_only_the_last_layers_stray(photos, straying, brittle):
+    network = nn.Sequential(*(nn.BatchNorm2d(3, momentum=1.0) for _ in range(9)))
+    network(photos)
+    network[-straying].running_var /= 25
+    assert is_brittle(network.eval(), photos) == brittle
 
 
 def test_what_is_added_to_a_canvas_is_what_it_shows():
