@@ -12,9 +12,10 @@ from attacks.equation.change import trained_change
 from attacks.equation.margins import predicted
 from attacks.equation.pixel_space import PixelSpace
 from attacks.interface import Reconstruction
+from attacks.numerics.blur import blurred
 from attacks.numerics.rowspace import ROUNDING, RowSpace
 from attacks.solvers.case import Case
-from attacks.stages.separate import blurred, separate
+from attacks.stages.separate import separate
 from attacks.stages.separate_crowd import separate_crowd
 
 STEPS, STEPS_PER_IMAGE = 120, 0.5

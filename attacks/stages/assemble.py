@@ -14,8 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from attacks.numerics.moments import channel_metric
 from attacks.numerics.products import products
-from attacks.stages.factorise import Factors, channel_metric
+from attacks.stages.factorise import Factors
 from attacks.stages.places import own_parts, place_scores, places_of
 
 SAME = 0.5  # the cosine from which two pieces, less the mean one, are one piece

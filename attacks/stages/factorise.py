@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from attacks.equation.convolution import channel_sizes
-from attacks.numerics.products import identity, products
+from attacks.numerics.moments import channel_metric, ridged_inverse
+from attacks.numerics.products import products
 
-RIDGE = 0.3  # under the known factor's channels, when they are whitened
 PULL, SWEEPS = 0.08, 6  # of ADMM: a stronger pull converges sooner, and to worse factors
 PUSH = 0.8  # of each round's step, taken again: without it the factors barely leave their start
 LIGHT, STRICTER = 0.2, 2.0  # past that load the thresholds rise so fast, or maps soak up each other
@@ -67,17 +67,6 @@ def patch_products(left: Tensor, right: Tensor) -> Tensor:
     return gram.flatten(3).flatten(0, 2)
 
 
-def _inverse(matrix: Tensor, ridge: float) -> Tensor:
-    return torch.cholesky_inverse(torch.linalg.cholesky_ex(matrix + ridge * identity(matrix)).L)
-
-
-def channel_metric(known: Tensor, ridge: float = RIDGE) -> Tensor:
-    """The inverse of the channels' second moments, with a ridge."""
-    columns = known.flatten(0, 2).T.contiguous()
-    moment = products(columns, columns)
-    return _inverse(moment / moment.diagonal().mean().clamp(min=1e-30), ridge)
-
-
 def _shrunk(dense: Tensor, last: Tensor, sparsity: Sparsity, strength: float) -> Tensor:
     energy = dense.square().mean((1, 2), keepdim=True) + 1e-30
     unit = (energy.mean(0) / energy.mean() * energy.mean(3, keepdim=True)).sqrt()
@@ -98,7 +87,7 @@ def _solved(
     white = products(known.flatten(0, 2), channel_metric(known)).view_as(known)
     size = (9 * (white * known).sum(3, True).mean((1, 2), True)).sqrt().clamp(min=1e-12)
     known, white, guess = known / size, white / size, guess * size
-    inverse = _inverse(patch_products(white, known), PULL)  # one matrix serves every channel
+    inverse = ridged_inverse(patch_products(white, known), PULL)  # one matrix serves every channel
     goal = F.conv2d(_planes(white), kernel, padding=1).permute(0, 2, 3, 1)
     excess = torch.zeros_like(guess)
     for _ in range(SWEEPS):

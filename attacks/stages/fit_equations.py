@@ -11,8 +11,8 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 from attacks.equation.convolution import as_rows, solve_deltas, without_adam
 from attacks.network.map_layers import MapLayer, Reader, backpropagate, is_bottleneck
 from attacks.network.tuning import Tuning
+from attacks.numerics.moments import channel_metric
 from attacks.numerics.products import FixedMatrix
-from attacks.stages.factorise import channel_metric
 from attacks.stages.invert_maps import SoftNetwork
 from attacks.stages.walk import Reading
 

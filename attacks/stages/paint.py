@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from attacks.equation.margins import predicted
 from attacks.interface import Reconstruction, Target
 from attacks.network.tuning import Tuning
+from attacks.numerics.blur import blurred
 from attacks.numerics.descent import minimise
 from attacks.priors.prior import Prior
 from attacks.priors.spectrum import Canvas
 from attacks.stages.fit_equations import Equations
 from attacks.stages.invert_maps import SoftNetwork, by_parts, likeness
 from attacks.stages.mirrors import Mirrors
-from attacks.stages.separate import blurred
 from attacks.stages.sketch import mean_colour, sketches
 from attacks.stages.views import joined_views
 from attacks.stages.walk import Reading

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
+from attacks.numerics.blur import blurred
 from attacks.priors.spectrum import Frequencies
 
 FLATTENING_ROUNDS = 8
@@ -20,16 +21,6 @@ STEP, MOMENTUM, COUPLING = 0.3, 0.8, 0.8
 LEAST_CURVATURE, CURVATURE_EVERY = 0.3, 5
 SHOW_EVERY = 40
 LONGEST = 0.3  # of a source's step, against its own length
-
-
-def _blur(size: int, reach: float, like: Tensor) -> Tensor:
-    places = torch.arange(size, device=like.device)
-    return (-(((places[:, None] - places) / reach) ** 2) / 2).softmax(1)
-
-
-def blurred(planes: Tensor, reach: float) -> Tensor:
-    down, across = (_blur(size, reach, planes) for size in planes.shape[-2:])
-    return down @ planes @ across.T
 
 
 def _whitener(rows: Tensor) -> Tensor:

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from attacks.equation.convolution import as_rows
 from attacks.network.gates import Stop, run
 from attacks.network.map_layers import MapLayer
+from attacks.numerics.blur import blurred
 from attacks.numerics.products import identity, products
 from attacks.priors.leaves import dead_leaves
 from attacks.stages.invert_maps import SoftNetwork
-from attacks.stages.separate import blurred
 from attacks.stages.walk import Reading
 
 PLACES, MOST_PICTURES = 16_000, 500  # that the decoder is fitted to

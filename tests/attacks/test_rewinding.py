@@ -12,7 +12,7 @@ from torch import nn
 import bench
 from attacks import NotApplicable
 from attacks.numerics.bits import System
-from attacks.stages.separate import blurred
+from attacks.numerics.blur import blurred
 from attacks.start import rewinding
 from attacks.start.decay import share_left
 from attacks.start.draws import uniform
