@@ -82,6 +82,18 @@ def _unexplained(change: Tensor, maps: Tensor) -> Tensor:
     return (rows - rows @ basis @ basis.T).view_as(change)
 
 
+def _filled(found: Factors) -> Tensor:
+    """For each map, the share of its places that hold a piece."""
+    return found.maps.any(3).float().mean((1, 2))
+
+
+def _torn(whole: Factors, later: Factors) -> bool:
+    """Spare room draws pieces out of whole maps. Has it done so, and found no map of its own?"""
+    before, after = _filled(whole), _filled(later).sort(descending=True).values
+    lost = after[: len(before)].sum() < before.sum()
+    return bool(lost and not (after[len(before) :] >= SETTLED).any())
+
+
 def evolve(
     options: Effort, target: Target, change: Tensor, examples: Tensor
 ) -> tuple[Tensor, Tensor] | None:
@@ -92,7 +104,7 @@ def evolve(
     examples, sides = examples.permute(0, 2, 3, 1), examples.shape[2:]
     (change, sizes), places, most = evened(change), math.prod(sides), most_maps(change, sides)
     nothing = fresh(change, 0, sides)
-    room, found = min(most, len(change) // places + SPARE), nothing
+    room, found, whole = min(most, len(change) // places + SPARE), nothing, nothing
     starts: list[tuple[Pieces, Pieces]] = []
     length, best, stalls = max(1.0, SHARES[options.effort]), 0, 0
     for generation in range(round(length * GENERATIONS)):
@@ -109,6 +121,7 @@ def evolve(
             continue
         found = _distinct(found)
         count, filled = len(found.maps), float(found.maps.any(3).float().mean())
+        whole = found if filled >= WHOLE else whole
         stalled = found.maps.any(3).sum() < STALLED * best
         if stalled and filled >= SETTLED and count < most:
             rest, spare = _unexplained(change, found.maps), min(most - count, SPARE)
@@ -121,7 +134,8 @@ def evolve(
         if stalls >= (1 if filled >= WHOLE and len(found.maps) <= count else PATIENCE):
             break
         room = min(most, max(room, round(ROOMY * len(found.maps))))
-    shares = found.maps.any(3).float().mean((1, 2))
+    found = whole if _torn(whole, found) else found
+    shares = _filled(found)
     if not (shares >= SETTLED).any():  # scraps, which noise gives too
         return None
     found = Factors(found.maps[shares >= FRAGMENT], found.deltas[shares >= FRAGMENT])

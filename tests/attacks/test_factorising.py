@@ -91,6 +91,14 @@ def test_maps_and_their_number_are_found_past_the_row_limit(count):
     assert agreement.median() > 0.5
 
 
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_spare_room_does_not_tear_whole_maps_apart(seed):
+    maps, _, change = planted(9)
+    torch.manual_seed(seed)
+    found, _ = evolve(Effort(), TARGET, change, EXAMPLES)
+    assert len(found) == 9 and best_cosines(maps, found).min() > 0.95
+
+
 def test_too_many_maps_give_none_and_not_noise():
     assert evolve(Effort(), TARGET, planted(80)[2], EXAMPLES) is None
 
