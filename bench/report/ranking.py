@@ -54,7 +54,7 @@ def _range(ends: tuple[float, float]) -> str:
 
 def _lead(lead: Mean) -> str:
     low, high = (100 * end for end in lead.between(-1, 1))
-    return _number(100 * lead.value, "+.1f") + f" ({low:+.0f} to {high:+.0f})" * (lead.error > 0)
+    return _number(100 * lead.value, "+z.1f") + f" ({low:+z.0f} to {high:+z.0f})" * (lead.error > 0)
 
 
 def _p(p: float) -> str:
