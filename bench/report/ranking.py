@@ -54,7 +54,8 @@ def _range(ends: tuple[float, float]) -> str:
 
 def _lead(lead: Mean) -> str:
     low, high = (100 * end for end in lead.between(-1, 1))
-    return _number(100 * lead.value, "+z.1f") + f" ({low:+z.0f} to {high:+z.0f})" * (lead.error > 0)
+    ends = f" ({low:+z.1f} to {high:+z.1f})"
+    return _number(100 * lead.value, "+z.1f") + ends * (lead.error > 0)
 
 
 def _p(p: float) -> str:

@@ -65,10 +65,10 @@ def test_skipping_hard_seeds_does_not_win(tmp_path):
     assert "26.7 points more than shy" in rankings(cells, "shy")[0].sentence
 
 
-def test_a_lead_that_rounds_to_nothing_has_no_minus(cells_of):
+def test_a_small_lead_is_printed_within_its_interval(cells_of):
     rows = seeded("mi", (1, 0, 0), "model-inversion", n=1000) + seeded("a", (0, 0, 0), n=1000)
     (ranking,) = rankings(cells_of(rows))
-    assert "+0.0 (+0 to +0)" in ranking.lines[1]
+    assert "+0.0 (-0.2 to +0.1)" in ranking.lines[1]
 
 
 def test_attacks_that_share_no_cell_are_ranked_apart(tmp_path):
