@@ -102,7 +102,7 @@ class Case:
         varying = self.weight if self.ground is None else self.weight - self.ground[:, None]
         varying = torch.linalg.svd(varying, full_matrices=False).Vh[:LEADING]
         sizes = varying.norm(dim=0)
-        rough = 1 - coherence(varying.view(1, -1, *self.target.input_shape[1:]))
+        rough = 1 - coherence(varying.reshape(1, -1, *self.target.input_shape[1:]))
         spots = float(rough * sizes.sum() ** 2 / sizes.square().sum())
         return max(FADED + 1, round(UNMIXABLE * spots))
 

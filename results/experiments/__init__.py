@@ -1,0 +1,1 @@
+"""The scripts that make the tables in results/published. Run each with `python -m`."""
