@@ -31,6 +31,7 @@ class Setting:
     seed: int
     budget: int
     refusal: dict[str, str] | None
+    device: str
 
     @property
     def split(self) -> Split:
@@ -39,7 +40,9 @@ class Setting:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.split.digest, self.victim.component.digest, self.seed)
+        """Every other key is made from this one. A CPU and a GPU give different results."""
+        kind_of_device = self.device.partition(":")[0]
+        return digest(self.split.digest, self.victim.component.digest, self.seed, kind_of_device)
 
     @property
     def title(self) -> str:
@@ -57,7 +60,7 @@ class Cell:
     @cached_property
     def key(self) -> str:
         setting = self.setting
-        public = [setting.pool.digest] * (self.knowledge == "public-images")
+        public = [setting.pool.digest] if self.knowledge == "public-images" else []
         return digest(setting.key, self.attack.component.digest, setting.budget, *public)
 
     @property
@@ -89,7 +92,7 @@ def _refusal(victim: Choice, shape: tuple[int, ...]) -> dict[str, str] | None:
         return {"status": "failed", "reason": f"the victim's unsuited raised {describe(error)}"}
 
 
-def plan_settings(grid: Grid, catalog: Catalog, attack_count: int) -> list[Setting]:
+def plan_settings(grid: Grid, catalog: Catalog, attack_count: int, device: str) -> list[Setting]:
     """Check all that can be checked, cheapest first, before anything is trained."""
     datasets = expand("dataset", grid.datasets, catalog)
     victims = expand("victim", grid.victims, catalog)
@@ -130,8 +133,11 @@ def plan_settings(grid: Grid, catalog: Catalog, attack_count: int) -> list[Setti
                         f"{budget:,} candidates are past the limit of {MAX_CANDIDATES:,}"
                     )
                 if all(choice.only.allows(dataset, victim, n) for choice in (dataset, victim)):
-                    setting = Setting(dataset, origin, pool, draw, victim, n, seed, budget, refusal)
-                    settings.append(setting)
+                    settings.append(
+                        Setting(
+                            dataset, origin, pool, draw, victim, n, seed, budget, refusal, device
+                        )
+                    )
     return settings
 
 

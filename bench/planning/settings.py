@@ -27,7 +27,7 @@ def _controls(victim: Choice, grid: Grid, catalog: Catalog) -> Choice:
     return datasets[0]
 
 
-def _setting(victim: Choice, grid: Grid, catalog: Catalog) -> Setting:
+def _setting(victim: Choice, grid: Grid, catalog: Catalog, device: str) -> Setting:
     supplied, dataset = victim.component.instance(), _controls(victim, grid, catalog)
     source = dataset.component.instance()
     split = supplied.split(source)
@@ -36,10 +36,14 @@ def _setting(victim: Choice, grid: Grid, catalog: Catalog) -> Setting:
     if budget > MAX_CANDIDATES:
         raise InputError(f"{budget:,} candidates are past the limit of {MAX_CANDIDATES:,}")
     origin = printable(f"{Path(supplied.train_data).name}, with controls from {source.origin()}")
-    return Setting(dataset, origin, split.pool, lambda *_: split, victim, n, 0, budget, None)
+    return Setting(
+        dataset, origin, split.pool, lambda *_: split, victim, n, 0, budget, None, device
+    )
 
 
-def all_settings(grid: Grid, catalog: Catalog, attack_count: int) -> list[Setting]:
+def all_settings(
+    grid: Grid, catalog: Catalog, attack_count: int, device: str = "cpu"
+) -> list[Setting]:
     settings = []
     victims = expand("victim", grid.victims, catalog)
     supplied = [each for each in victims if isinstance(each.component.instance(), Supplied)]
@@ -55,11 +59,11 @@ def all_settings(grid: Grid, catalog: Catalog, attack_count: int) -> list[Settin
                     f"the grid's key {key!r} is required, unless it has only checkpoints"
                 )
         settings = plan_settings(
-            grid.model_copy(update={"victims": trained}), catalog, attack_count
+            grid.model_copy(update={"victims": trained}), catalog, attack_count, device
         )
     for victim in supplied:
         try:
-            settings.append(_setting(victim, grid, catalog))
+            settings.append(_setting(victim, grid, catalog, device))
         except InputError as error:
             raise InputError(f"victim {victim.label!r}: {error}") from error
         except (Exception, SystemExit) as error:

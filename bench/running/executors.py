@@ -1,6 +1,7 @@
 """Where jobs go: one after another on this machine, or to the workers of a Dask cluster."""
 
 import logging
+import queue
 import threading
 import warnings
 from collections.abc import Callable
@@ -29,28 +30,43 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class Serial:
-    def __init__(self, conditions: Conditions) -> None:
-        self._conditions = conditions
-        self._loan, self._thread = Loan(), ThreadPoolExecutor(1)
+class LocalWorkers:
+    """Runs so many jobs at once on this machine. Each has a sandbox, and a thread to watch it."""
+
+    def __init__(self, conditions: Conditions, workers: int = 1) -> None:
+        self._conditions, self._workers = conditions, workers
+        self._threads = ThreadPoolExecutor(workers)
         self._closing = threading.Event()
+        self._free: queue.LifoQueue[Loan] = queue.LifoQueue()
+        for _ in range(workers):
+            self._free.put(Loan())
 
     def slots(self) -> int:
-        return 1
+        return self._workers
+
+    def _run(self, job: Job, progress: Progress) -> Outcome:
+        loan = self._free.get()
+        try:
+            return loan.sandbox.run(job, self._conditions, progress, self._closing.is_set)
+        finally:
+            self._free.put(loan)
 
     def submit(self, job: Job, progress: Progress, done: Callable[[Any], None]) -> None:
-        self._thread.submit(
-            self._loan.sandbox.run, job, self._conditions, progress, self._closing.is_set
-        ).add_done_callback(done)
+        self._threads.submit(self._run, job, progress).add_done_callback(done)
 
     def outcome(self, future: Any) -> Outcome:
         return future.result()
 
     def close(self) -> None:
         self._closing.set()
-        self._thread.shutdown(cancel_futures=True)
-        on_cpu = self._conditions.device == "cpu"  # a waiting process would hold a GPU's memory
-        self._loan.give_back(BETWEEN_RUNS if on_cpu else 0)
+        self._threads.shutdown(cancel_futures=True)
+        # Waiting sandboxes hold memory, so only a lone one on the CPU waits for the next run.
+        waits = self._workers == 1 and self._conditions.device == "cpu"
+        while not self._free.empty():
+            self._free.get().give_back(BETWEEN_RUNS if waits else 0)
+
+
+Serial = LocalWorkers
 
 
 def _run_on_worker(job: Job, conditions: Conditions) -> Outcome:
@@ -137,3 +153,10 @@ class Cluster:
         if self._local:
             self._local.close()
             close_idle()
+
+
+def start_executor(conditions: Conditions, workers: int | None, scheduler: str | None) -> Executor:
+    """The cluster at `scheduler` if there is one, else workers on this machine."""
+    if scheduler:
+        return Cluster(conditions, None, scheduler)
+    return LocalWorkers(conditions, workers or 1)
