@@ -40,6 +40,9 @@ def minimise(
         optimizer.zero_grad()
         with torch.enable_grad():
             loss(step).backward(inputs=tensors)
+        for tensor in tensors:  # one overflow would otherwise turn every later step into NaN
+            if tensor.grad is not None:
+                tensor.grad.nan_to_num_(0, 0, 0)
         optimizer.step()
         with torch.no_grad():
             project()

@@ -11,7 +11,8 @@ from attacks.equation.margins import predicted
 from attacks.equation.published import freeze
 from attacks.interface import Reconstruction, Target
 from attacks.network.structure import only_dense
-from attacks.solvers.published import KEEP_EVERY, length, mean_image
+from attacks.numerics.divergence import BestSoFar
+from attacks.solvers.published import KEEP_EVERY, mean_image, progress_made
 from attacks.stages.rank import best_first
 
 PUBLISHED_STEPS = 80_000
@@ -60,12 +61,13 @@ def solve(
         fit, unseen = partial(dense_misfit), float(size)
         for model in (*kernels, change):
             freeze(model)
+    best = BestSoFar(x, alphas)
 
     def so_far() -> Reconstruction:
         candidates, total = x.detach().clone(), alphas.detach().sum(0)
         weights = total.norm(dim=1)
         order = best_first(candidates, weights, center)
-        facts = {"loss": loss.item() + unseen} | length(step + 1, PUBLISHED_STEPS)
+        facts = progress_made(best, step + 1, PUBLISHED_STEPS)
         labels = predicted(total)[order]
         return Reconstruction(candidates[order], labels, weights[order], facts, unbounded=True)
 
@@ -75,9 +77,13 @@ def solve(
         loss = loss + box * count * F.mse_loss(x, x.detach().clamp(*target.bounds))
         if smoothing and x.ndim == 4 and step > SMOOTHING_FROM * steps:
             loss = loss + smoothing * count * _detail(x - center).square().mean()
+        best.note(loss + unseen)
         optimizer.zero_grad()
         loss.backward(inputs=[x, alphas])
         optimizer.step()
         if (step + 1) % KEEP_EVERY == 0:
+            if best.rescue():
+                break
             target.keep(so_far())
+    best.rescue()
     return so_far()

@@ -12,7 +12,8 @@ from attacks.equation.margins import balanced_labels
 from attacks.equation.simudy import Replay
 from attacks.interface import Reconstruction, Target
 from attacks.network.structure import first_flat_layer, only_dense
-from attacks.solvers.published import length, mean_image
+from attacks.numerics.divergence import BestSoFar
+from attacks.solvers.published import mean_image, progress_made
 
 PUBLISHED_STEPS = 30_000
 DEVIATION = 0.2  # of the range: the authors' unit for x, since they standardise CIFAR-10
@@ -63,10 +64,11 @@ def solve(
     )
     offsets = start_scale * torch.randn(count, *target.input_shape, device=device)
     optimizer = torch.optim.Adam([offsets.requires_grad_()], betas=(0.8, 0.9), fused=True)
+    best = BestSoFar(offsets)
 
     def so_far() -> Reconstruction:
         """In no order: the method has no measure of a single candidate."""
-        facts = {"loss": loss.item()} | length(step + 1, PUBLISHED_STEPS)
+        facts = progress_made(best, step + 1, PUBLISHED_STEPS)
         candidates = center + unit * offsets.detach()
         return Reconstruction(candidates, labels, diagnostics=facts, unbounded=True)
 
@@ -76,9 +78,13 @@ def solve(
         loss = distance(center + unit * offsets, step < CUTTING * steps)
         if offsets.ndim == 4:
             loss = loss + smoothing * sum(_variation(offsets[batch]) for batch in batches)
+        best.note(loss)
         optimizer.zero_grad()
         loss.backward(inputs=[offsets])
         optimizer.step()
         if (step + 1) % HALF_WAVE == 0:
+            if best.rescue():
+                break
             target.keep(so_far())
+    best.rescue()
     return so_far()

@@ -126,3 +126,18 @@ def test_they_recover_digits(attack):
     victim = trial("mlp", 4, width=200, **recipe)
     summary = bench.score(victim, bench.attack(victim, attack), exposure=False).summary
     assert summary["recovered"] >= 2 and not summary["false_recovered"]
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        {"name": "kkt-haim", "learning_rate": 1e6},
+        {"name": "ntk-loo", "learning_rate": 1e30},
+        {"name": "simudy", "learning_rate": 1e30},
+    ],
+    ids=lambda attack: attack["name"],
+)
+def test_a_search_that_diverges_returns_its_best_so_far(attack):
+    first, last = (bench.attack(trial("mlp"), attack | {"steps": steps}) for steps in (1, 30))
+    assert last.diagnostics["diverged"] and last.candidates.abs().max() < 1e3
+    assert last.diagnostics["loss"] <= first.diagnostics["loss"]

@@ -27,12 +27,16 @@ def main() -> None:
     parser.add_argument("--photographs", type=Path, action="append", default=[])
     parser.add_argument("--victims", type=Path, default=Path("results/sweep"))
     parser.add_argument("--steps", type=int, help="of each attack in a run")
+    parser.add_argument("--time-limit", type=float, help="of each audit, in seconds")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--workers", type=int, default=1, help="processes, of one thread each")
     args = parser.parse_args()
 
     sweep = Sweep(args.victims.resolve(), args.photographs, args.device)
-    measure = sweep.audit if args.command == "audit" else partial(sweep.run, steps=args.steps)
+    measure = {
+        "audit": partial(sweep.audit, time_limit=args.time_limit),
+        "run": partial(sweep.run, steps=args.steps),
+    }[args.command]
     rows = pd.read_csv(args.table).to_dict("records") if args.table.exists() else []
     seeds = sorted(set(range(*args.seeds)) - {row["seed"] for row in rows})
     seeds = [seed for seed in seeds if not args.family or draw(seed).network.family in args.family]

@@ -1,4 +1,4 @@
-"""The training images of a draw, and its controls: images of the same classes that it never sees."""
+"""The training images of a draw, and its controls: unseen images of the same classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

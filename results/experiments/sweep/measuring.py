@@ -60,7 +60,8 @@ class Sweep:
         row |= {name: facts.get(name) for name in FIGURES}
         crashes = [reason for reason in facts["reasons"] if " failed: " in reason]
         for attack in facts["attacks"]:
-            row |= {"route": attack["diagnostics"].get("path"), "seconds": attack["seconds"]}
+            row |= {"route": attack["diagnostics"].get("path")}
+            row |= {"status": attack["status"], "seconds": attack["seconds"]}
             if attack["status"] == "failed":
                 crashes.append(attack["reason"])
         return [row | {"crash": " ".join(crashes)}]
