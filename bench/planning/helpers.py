@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import ClassVar
+from typing import Any, ClassVar
+
+from bench.planning.namesakes import OUR_PACKAGES, Namesakes
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,11 @@ class _Finder:
 
     folder: Path
     names: frozenset[str] | None
+    namesakes: Namesakes | None = None
 
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
+        if self.namesakes and name.partition(".")[0] in (self.names or ()):
+            return self.namesakes.spec_of(name, path)
         wanted = path is None and (self.names is None or name in self.names)
         return PathFinder.find_spec(name, [str(self.folder)]) if wanted else None
 
@@ -26,9 +31,10 @@ class Helpers:
 
     active: ClassVar["Helpers | None"] = None
 
-    def __init__(self, folder: Path, files: Iterable[str]) -> None:
-        self.folder = folder
-        self._named = frozenset(Path(file).parts[0].removesuffix(".py") for file in files)
+    def __init__(self, folder: Path, files: Iterable[str], namesakes: Namesakes | None) -> None:
+        self.folder, self._namesakes = folder, namesakes
+        tops = frozenset(Path(file).parts[0].removesuffix(".py") for file in files)
+        self._named = tops.difference(OUR_PACKAGES)
         self._waiting: dict[str, ModuleType] = {}
         self._foreign: set[str] = set()
 
@@ -51,5 +57,6 @@ class Helpers:
         sys.modules.update(self._waiting)
         # What the plugin's source names comes from its folder first, and anything else last.
         others = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
-        sys.meta_path[:] = [_Finder(self.folder, self._named), *others, _Finder(self.folder, None)]
+        named = _Finder(self.folder, self._named, self._namesakes)
+        sys.meta_path[:] = [named, *others, _Finder(self.folder, None)]
         sys.path_importer_cache.pop(str(self.folder), None)

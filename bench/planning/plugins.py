@@ -20,6 +20,7 @@ import victims.interface
 from bench.errors import InputError
 from bench.identity import digest, local_sources, sources_digest
 from bench.planning.helpers import Helpers
+from bench.planning.namesakes import Namesakes, namesakes_beside
 
 FILE_MODULE_PREFIX = "_trainrecon_plugin_"
 IMPORT_SECONDS = 300
@@ -54,17 +55,23 @@ class InstalledPlugin:
 
 @dataclass(frozen=True)
 class FilePlugin:
-    """A file, with the text of it and of the modules beside it that it imports."""
+    """A file, with the text of it and of the modules beside it that it imports.
+
+    `namesakes` are the names of trainrecon's packages that mean the user's own modules in it.
+    """
 
     path: Path
     sources: dict[str, bytes]
+    namesakes: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, path: Path) -> "FilePlugin":
+    def read(cls, path: Path, as_script: bool = False) -> "FilePlugin":
+        """A plugin's `import attacks` means ours. A script's, such as a model's, may not."""
         if not path.is_file():
             raise InputError(f"plugin file {path} does not exist")
         path = path.resolve()
-        return cls(path, local_sources(path, path.parent))
+        sources = local_sources(path, path.parent)
+        return cls(path, sources, namesakes_beside(path, sources) if as_script else ())
 
     @property
     def description(self) -> str:
@@ -76,7 +83,9 @@ class FilePlugin:
 
     @cached_property
     def module(self) -> str:
-        return FILE_MODULE_PREFIX + digest(str(self.path), sources_digest(self.sources))
+        return FILE_MODULE_PREFIX + digest(
+            str(self.path), sources_digest(self.sources), *self.namesakes
+        )
 
     def _unpacked(self) -> Path:
         """The file's own folder if it holds these very sources, else a copy of them."""
@@ -89,22 +98,36 @@ class FilePlugin:
             (folder / name).write_bytes(source)
         return folder
 
+    def _name_clash(self, error: Exception) -> None:
+        for name in namesakes_beside(self.path, self.sources):
+            if f"'{name}" in str(error):
+                raise ImportError(
+                    f"in a plugin, `{name}` means trainrecon's package, so rename your own "
+                    f"`{name}` in {self.folder} ({error})"
+                ) from None
+
     def load(self) -> types.ModuleType:
         """Until another plugin is loaded, imports find the modules beside this one."""
         if module := sys.modules.get(self.module):
             module.__helpers__.activate()
             return module
-        helpers = Helpers(self._unpacked(), set(self.sources) - {self.path.name})
+        folder = self._unpacked()
+        namesakes = Namesakes(self.module, folder, self.namesakes) if self.namesakes else None
+        helpers = Helpers(folder, set(self.sources) - {self.path.name}, namesakes)
         module = sys.modules[self.module] = types.ModuleType(self.module)
         module.__file__ = str(helpers.folder / self.path.name)
+        if namesakes:
+            namesakes.give_to(module)
         before = {kind: len(registry) for kind, registry in REGISTRIES.items()}
         helpers.activate()
         # Python would take a cached helper for current if it was edited within the same second.
         caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
             exec(compile(self.sources[self.path.name], module.__file__, "exec"), module.__dict__)
-        except BaseException:
+        except BaseException as error:
             del sys.modules[self.module]
+            if isinstance(error, ImportError | AttributeError) and not namesakes:
+                self._name_clash(error)
             raise
         finally:
             sys.dont_write_bytecode = caching

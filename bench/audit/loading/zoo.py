@@ -28,7 +28,7 @@ def from_file(spec: str, flag: str) -> Any:
     if not Path(file).is_file():
         raise InputError(f"{flag}: {file} does not exist")
     try:
-        return getattr(FilePlugin.read(Path(file)).load(), name)
+        return getattr(FilePlugin.read(Path(file), as_script=True).load(), name)
     except (Exception, SystemExit) as error:
         raise InputError(f"{flag} {spec} failed: {describe(error)}") from None
 
