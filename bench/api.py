@@ -1,13 +1,15 @@
 """The Python API: a whole grid, or one victim, attack and score at a time."""
 
+import contextlib
 import io
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from PIL import Image
 from torch import nn
 
@@ -28,6 +30,18 @@ from bench.report import refresh_report
 from bench.running.session import execute
 from bench.storage.results import read_results
 from victims import TrainedVictim, Victim
+
+
+@contextlib.contextmanager
+def _plain_torch() -> Iterator[None]:
+    """With gradients and at full precision, even in the caller's `inference_mode` or `autocast`."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        yield
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,7 @@ class Scores:
     picture: Image.Image = field(repr=False)
 
 
+@_plain_torch()
 def run(
     grid: str | Path | Mapping[str, Any] = "default",
     *,
@@ -84,8 +99,8 @@ def run(
         "sizes": sizes,
         "seeds": seeds,
     }
-    request = prepare(grid, out, plugins, baseline=baseline, **axes)
-    done = execute(request, refresh_report, device, threads, workers, scheduler, quiet)
+    request = prepare(grid, out, plugins, device=device, baseline=baseline, **axes)
+    done = execute(request, refresh_report, threads, workers, scheduler, quiet)
     return Results(**vars(done), _plugins=_resolved(plugins), _trusted=True)
 
 
@@ -101,6 +116,7 @@ def load(folder: str | Path, *, plugins: Sequence[str | Path] = ()) -> Results:
     return Results(**vars(read_results(Path(folder))), _plugins=_resolved(plugins))
 
 
+@_plain_torch()
 def audit_model(
     model_or_path: nn.Module | str | Path,
     input_shape: str | Sequence[int] | None = None,
@@ -164,6 +180,7 @@ def _instance(kind: str, entry: Any, plugins: Sequence[str | Path]) -> Any:
     return expand(kind, [given_entry(kind, entry, catalog)], catalog)[0].component.instance()
 
 
+@_plain_torch()
 def train(
     dataset: Any,
     victim: RawEntry | Victim,
@@ -193,6 +210,7 @@ def _target(trial: Trial | StoredCell, knowledge: str = "weights") -> Target:
     return target_of(trial._models, *limits, knowledge, lambda: trial._split.spare())
 
 
+@_plain_torch()
 def attack(
     trial: Trial | StoredCell, attack: RawEntry | Attack, *, plugins: Sequence[str | Path] = ()
 ) -> Reconstruction:
@@ -202,6 +220,7 @@ def attack(
     return steps.attack(chosen, target)
 
 
+@_plain_torch()
 def score(
     trial: Trial | StoredCell, reconstruction: Reconstruction, *, exposure: bool = True
 ) -> Scores:

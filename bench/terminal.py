@@ -1,6 +1,8 @@
 """What a run shows in the terminal. Labels are printed as text, never as markup or codes."""
 
 import contextlib
+import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -20,6 +22,15 @@ MOST_DRAWN = 500  # rows: a longer table is printed plainly, which is much faste
 def _one_line(text: str) -> str:
     """A line break in a file's name could otherwise pass for a line of ours."""
     return printable(text).replace("\n", "\\n")
+
+
+def is_watched() -> bool:
+    """Whether all output goes to a person's terminal, and none into a pipe or a log.
+
+    Only then may it name the user's images. Many CI services log a terminal, and set `CI`.
+    """
+    streams = sys.stdout, sys.stderr
+    return all(stream and stream.isatty() for stream in streams) and not os.environ.get("CI")
 
 
 def say(text: str, style: str | None = None, stderr: bool = False) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,15 +23,16 @@ from bench.audit.output import Audit, conclude, write_audit
 from bench.audit.owner_data import better_prepared, read_owner_data
 from bench.audit.request import AuditRequest
 from bench.audit.stages import Progress, Stages
+from bench.audit.telling import tell
 from bench.audit.verdict import Evidence
 from bench.errors import InputError, describe
 from bench.machine import default_threads, keep_freed_memory
 from bench.pipeline.steps import numerics, seeded
 from bench.planning.request import check_count, check_device
 from bench.scoring.exposure import FALSE_ALARMS
-from bench.terminal import say, stage, warn
+from bench.terminal import stage, warn
 
-MOST_RETURNED, MOST_NAMED = 2000, 20
+MOST_RETURNED = 2000
 # The most that each stage may take of the time that is left. Exposure comes before the attacks,
 # since it is quick and nearly always applies.
 OPENING, SURVEYING, EXPOSING, EXPOSING_ALONE, MATCHING = 0.25, 0.4, 0.7, 0.97, 0.25
@@ -59,6 +59,7 @@ class _Auditor:
         except InputError:
             raise
         except Exception as error:
+            self.evidence.broken = True
             self.evidence.gaps.append(f"{title} failed: {describe(error)}.")
 
     def survey(self, _: Progress) -> None:
@@ -152,24 +153,6 @@ def _check(request: AuditRequest) -> None:
         )
 
 
-def _tell(result: Audit, out: Path | None) -> None:
-    for line in result.summary["assumptions"]:
-        say(f"assumed: {line}", "dim")
-    if result.files is not None and "pictures" in result.summary["found"]:
-        for row in result.files[result.files.identified].head(MOST_NAMED).itertuples():
-            recovered = f"recovered: {row.file} (SSIM {row.ssim:.2f})"
-            say(recovered if row.recovered else f"identified: {row.file}")
-    say(f"Verdict: {result.verdict}. {result.summary['headline']}", "bold")
-    for reason in result.reasons:
-        say(reason)
-    for step in result.summary["advice"]:
-        say(f"next: {step}")
-    say(
-        "A failed attack does not prove privacy."
-        + (f" Report: {out / 'report.html'}" if out else "")
-    )
-
-
 @contextlib.contextmanager
 def _borrowed(request: AuditRequest) -> Iterator[None]:
     """The caller may be in the middle of training, so its threads and generators are put back."""
@@ -178,7 +161,7 @@ def _borrowed(request: AuditRequest) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(request.threads or min(before, default_threads()))
     try:
-        with seeded(request.device), numerics(), torch.enable_grad():
+        with seeded(request.device), numerics():
             yield
     finally:
         torch.set_num_threads(before)
@@ -197,11 +180,12 @@ def audit(request: AuditRequest, started: float) -> Audit:
         if request.train_data:
             stages.run("reading the files", stages.end, auditor.read)
         auditor.run(attacks)
+        evidence.broken |= stages.interrupted or stages.out_of_memory
         result = conclude(request, audited, evidence, time.monotonic() - started)
         if request.out:
             write_audit(result, evidence, request.out)
     if not request.quiet:
-        _tell(result, request.out)
+        tell(result, evidence, request.out)
     if stages.interrupted:
         raise KeyboardInterrupt
     return result

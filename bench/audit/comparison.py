@@ -5,16 +5,18 @@ from os.path import commonpath
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from bench.audit.answers import SHIP, percent
 from bench.audit.curves import svg_points
-from bench.audit.folder import COMPARISON
 from bench.errors import InputError, explain, printable
 from bench.report.figures import COLOURS
 from bench.report.page import render
-from bench.storage.results import refuse_overwriting
-from bench.storage.store import prepare_folder, write_atomically
+from bench.storage.folders import MARKS, Outputs, check_folder, holds, refuse_holding
+from bench.storage.ownership import is_ours
+from bench.storage.store import write_atomically
 
 AUDIT_FORMAT = 1
 MOST_AUDITS = 64
@@ -24,11 +26,11 @@ class Stored(BaseModel):
     """What is compared of an audit.json. Earlier releases wrote fewer of these."""
 
     format: int
-    verdict: Literal["leaks", "suspect", "nothing-found", "inconclusive"]
+    verdict: Literal["leaks", "suspect", "nothing-found", "inconclusive"] | None
     candidates: int | None = None
     found: list[str] | None = None
     date: str | None = None
-    weights_sha256: str = ""
+    weights_sha256: str | None = None
     train_data_sha256: str | None = None
     control_data_sha256: str | None = None
     files: int | None = None
@@ -68,10 +70,23 @@ ROWS: dict[str, tuple[str, Callable[..., str]]] = {
 
 
 def is_audit(folder: Path) -> bool:
-    return any((folder / name).exists() for name in ("audit.json", "candidates.npz"))
+    """Or a damaged one, of which reading will say more."""
+    named = any((folder / name).exists() for name in MARKS["an audit"])
+    return named and not holds(folder, "a run")
+
+
+def _without_verdict(folder: Path) -> Stored:
+    """The first release wrote no audit.json."""
+    with np.load(folder / "candidates.npz") as arrays:
+        candidates = len(arrays["images"])
+    leaks = folder / "leaks.csv"
+    recovered = len(pd.read_csv(leaks)) if is_ours(leaks) else None
+    return Stored(format=AUDIT_FORMAT, verdict=None, candidates=candidates, recovered=recovered)
 
 
 def _read(folder: Path) -> Stored:
+    if not (folder / "audit.json").exists() and holds(folder, "an audit"):
+        return _without_verdict(folder)
     try:
         stored = Stored.model_validate_json((folder / "audit.json").read_bytes())
     except OSError:
@@ -115,13 +130,14 @@ class Comparison:
         self.rows = []
         for key, (title, shown) in ROWS.items():
             values = [getattr(audit, key) for audit in self.audits]
-            if any(value is not None for value in values):
+            if key == "verdict" or any(value is not None for value in values):
                 self.rows.append([title, *("–" if v is None else shown(v) for v in values)])
 
     def write(self, out: Path) -> Path:
         """In an audit's own folder, the page goes beside that audit's report."""
-        refuse_overwriting(out, "a run")
-        prepare_folder(out)
+        refuse_holding(out, "a run")
+        path = out / ("comparison.html" if holds(out, "an audit") else "report.html")
+        check_folder(out, Outputs((path.name,)), private=False)
         named = list(zip(self.labels, self.audits, strict=True))
         curves = [
             (label, COLOURS[index % len(COLOURS)], svg_points(audit.exposure_curve))
@@ -137,6 +153,5 @@ class Comparison:
             cautions=self.cautions,
             curves=curves,
         )
-        path = out / (COMPARISON if is_audit(out) else "report.html")
         write_atomically(path, page.encode(errors="backslashreplace"))
         return path

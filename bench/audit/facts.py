@@ -109,6 +109,7 @@ def facts_of(
     facts: dict[str, Any] = {
         "format": AUDIT_FORMAT,
         "verdict": verdict.word,
+        "finished": evidence.finished,
         "headline": verdict.headline,
         "found": verdict.found,
         "reasons": list(map(printable, verdict.reasons)),

@@ -171,7 +171,8 @@ class FileReader:
             )
         if files.resized:
             self.notes.append(f"{flag}: {files.resized} file(s) were resized by {self.way}.")
-        self.notes += [f"{flag}: {files.unread_summary}."] * bool(files.unread)
+        if files.unread:
+            self.notes.append(f"{flag}: {len(files.unread)} file(s) were not read.")
         self.facts["unread"] += [f"{path.name}/{name}" for name in files.unread]
         self.untouched[part] = files.untouched
         classes = np.array(files.classes) if files.classes else None

@@ -1,73 +1,74 @@
 """An audit's output folder: one audit at a time, and never an earlier verdict beside a failure."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
 from bench.errors import InputError
-from bench.storage.results import refuse_overwriting
-from bench.storage.store import prepare_folder
+from bench.storage.folders import AUDIT, AUDIT_FILES, EARLIER, check_folder, holds, refuse_holding
+from bench.storage.ownership import LOCK, is_ours
 
-COMPARISON = "comparison.html"
-# The verdict comes first, so that it is the first to go.
-OUTPUTS = (
-    "audit.json",
-    "summary.html",
-    "report.html",
-    COMPARISON,
-    "files.csv",
-    "leaks.csv",
-    "scores.parquet",
-    "matches.png",
-    "candidates.png",
-    "candidates.npz",
-)
-EARLIER, LOCK = "earlier-audit", ".lock"
+VERDICT = "audit.json"
 
 
-def _discard(earlier: Path) -> None:
-    with contextlib.suppress(OSError):  # anything else in it is the user's
-        for name in OUTPUTS:
-            (earlier / name).unlink(missing_ok=True)
-        earlier.rmdir()
+def _is_finished(folder: Path) -> bool:
+    """Whether it holds an audit that neither crashed nor was interrupted."""
+    if not is_ours(folder / VERDICT):
+        return False
+    return bool(json.loads((folder / VERDICT).read_bytes()).get("finished", True))
+
+
+def _discard(folder: Path) -> None:
+    for name in AUDIT_FILES:
+        if is_ours(folder / name):
+            (folder / name).unlink()
 
 
 def _set_aside(folder: Path) -> None:
-    if not any((folder / name).exists() for name in (OUTPUTS[0], OUTPUTS[-1])):
+    """Clear the folder. Only a finished audit may take the place of the one that waits."""
+    earlier = folder / EARLIER
+    if not holds(folder, "an audit"):
         return
-    _discard(folder / EARLIER)
-    try:
-        (folder / EARLIER).mkdir(exist_ok=True)
-        for name in OUTPUTS:
-            if (folder / name).exists():
-                (folder / name).replace(folder / EARLIER / name)
-    except OSError as error:
-        raise InputError(f"cannot move the earlier audit in {folder}: {error.strerror}") from None
+    if holds(earlier, "an audit") and not _is_finished(folder):
+        return _discard(folder)
+    if is_ours(earlier / VERDICT):  # or else it may hold a part of this very audit
+        _discard(earlier)
+    earlier.mkdir(mode=0o700, exist_ok=True)
+    for name in AUDIT_FILES:
+        if (folder / name).exists():
+            (folder / name).replace(earlier / name)
 
 
 @contextlib.contextmanager
 def claimed(folder: Path | None) -> Iterator[None]:
-    """An earlier audit waits in a subfolder, and is deleted once this one has a verdict."""
+    """An earlier audit waits in a subfolder, and is deleted once a later one has finished."""
     if folder is None:
         yield
         return
-    refuse_overwriting(folder, "a run")
+    refuse_holding(folder, "a run")
     made = [each for each in (folder, *folder.parents) if not each.exists()]
-    prepare_folder(folder)
+    check_folder(folder, AUDIT, private=True)
     lock = filelock.FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
         raise InputError(f"another audit or run is using {folder}; give another --out") from None
     try:
-        _set_aside(folder)
+        try:
+            _set_aside(folder)
+        except OSError as error:
+            cause = error.strerror
+            raise InputError(f"cannot move the earlier audit in {folder}: {cause}") from None
         yield
+        if _is_finished(folder):
+            with contextlib.suppress(OSError):  # anything else in it is the user's
+                _discard(folder / EARLIER)
+                (folder / EARLIER).rmdir()
     finally:
-        if (folder / OUTPUTS[0]).exists():
-            _discard(folder / EARLIER)
-        elif made:
+        if made and not holds(folder, "an audit"):
             with contextlib.suppress(OSError):
                 (folder / LOCK).unlink()
                 for each in made:

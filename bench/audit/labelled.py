@@ -11,6 +11,7 @@ CAUSES = (
     "Likely causes: a wrong --mean, --std, --resize or --transform; another activation or order of "
     "layers (give --model); classes numbered in another order; or files of another model."
 )
+UNUSUAL_ORDER = "The classes are in no usual order. The model's answers give"
 OWN_LABELS = "Exposure uses the labels that the model predicts."
 
 
@@ -31,6 +32,11 @@ class Labelled:
     control_accuracy: float | None = None
     task: Task = "classification"
     strata: np.ndarray | None = None
+
+    @property
+    def naming_classes(self) -> list[str]:
+        """The notes that end in names of classes."""
+        return [note for note in self.notes if note.startswith(UNUSUAL_ORDER)]
 
     @property
     def classes(self) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bench.audit.audited_model import AuditedModel
 from bench.audit.label_rows import numbers, several_labels
-from bench.audit.labelled import CAUSES, NEAR_CHANCE, OWN_LABELS, Labelled
+from bench.audit.labelled import CAUSES, NEAR_CHANCE, OWN_LABELS, UNUSUAL_ORDER, Labelled
 from bench.audit.numbering import Numbering, unusual_numbering, usual_numberings
 from bench.audit.owner_data import Images
 from bench.audit.tasks import task_of
@@ -57,7 +57,7 @@ def _numbering(
     )
     if unusual and (not usual or accuracy(unusual) > accuracy(usual)):
         order = ", ".join(sorted(unusual, key=unusual.__getitem__)[:8])
-        return unusual, [f"The classes are in no usual order. The model's answers give: {order}."]
+        return unusual, [f"{UNUSUAL_ORDER}: {order}."]
     return usual, []
 
 

@@ -22,6 +22,7 @@ from bench.scoring.cell import image_columns
 from bench.scoring.exposure import FALSE_ALARMS
 from bench.scoring.images import Matches, unmatched
 from bench.scoring.pictures import GAP, png, tile
+from bench.storage.folders import AUDIT, prepare_folder
 from bench.storage.store import write_atomically
 from bench.storage.tables import FORMAT_KEY, TABLE_FORMAT, write_table
 
@@ -82,11 +83,15 @@ def conclude(
     return Audit(verdict.word, verdict.reasons, summary, images, confidence, files)
 
 
+def _notice(text: str) -> bytes:
+    page = Image.new("RGB", (240, 64), "white")
+    ImageDraw.Draw(page).text((120, 32), text, "black", anchor="mm", font_size=18)
+    return png(page)
+
+
 def _contact_sheet(images: np.ndarray) -> bytes:
     if not len(images):
-        page = Image.new("RGB", (240, 64), "white")
-        ImageDraw.Draw(page).text((120, 32), "no candidates", "black", anchor="mm", font_size=18)
-        return png(page)
+        return _notice("no candidates")
     tiles = [tile(image) for image in images[:ON_THE_SHEET]]
     across, down = tiles[0].width + GAP, tiles[0].height + GAP
     size = across * min(PER_ROW, len(tiles)), down * -(-len(tiles) // PER_ROW)
@@ -103,6 +108,7 @@ def _write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def _write_scores(files: pd.DataFrame, evidence: Evidence, folder: Path) -> None:
+    """matches.png shows training images only if their pictures leak."""
     assert evidence.data
     leaks, every, scores, picture = (folder / name for name in SCORED_FILES)
     recovered = files[files.recovered].sort_values("ssim", ascending=False)
@@ -112,12 +118,15 @@ def _write_scores(files: pd.DataFrame, evidence: Evidence, folder: Path) -> None
     columns = {"file": list(names), "candidate": matches.candidate, **image_columns(matches)}
     table = pa.table(columns, metadata={FORMAT_KEY: str(TABLE_FORMAT)})
     write_table(table.sort_by("file"), scores)
-    if evidence.recovery:
+    if evidence.recovery and evidence.recovery.clear:
         write_atomically(picture, evidence.recovery.picture)
+    else:
+        write_atomically(picture, _notice("no match to show"))
 
 
 def write_audit(audit: Audit, evidence: Evidence, folder: Path) -> None:
     """audit.json goes last, so a pipeline that finds it finds the rest."""
+    prepare_folder(folder, AUDIT, private=True)
     buffer = io.BytesIO()
     np.savez(buffer, images=audit.candidates, confidence=audit.confidence, format=CANDIDATES_FORMAT)
     write_atomically(folder / "candidates.npz", buffer.getvalue())

@@ -28,7 +28,7 @@ OUTPUTS = {
     "files.csv": "every training file, with its scores.",
     "leaks.csv": "the recovered files.",
     "scores.parquet": "all the scores of matching.",
-    "matches.png": "the best matches, each with the unseen image that is most like it.",
+    "matches.png": "if pictures leak, the best matches, each with the unseen image most like it.",
     "candidates.png": "a sheet of the attacks' guesses.",
     "candidates.npz": "those guesses as an array.",
 }

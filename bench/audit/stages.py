@@ -16,7 +16,7 @@ class Stages:
 
     def __init__(self, started: float, limit: float | None, quiet: bool, gaps: list[str]) -> None:
         self.end, self.quiet, self.gaps = started + (limit or math.inf), quiet, gaps
-        self.interrupted = False
+        self.interrupted = self.out_of_memory = False
 
     def after(self, share: float) -> float:
         """When that share of the time that is left will have gone."""
@@ -35,6 +35,7 @@ class Stages:
         except (MemoryError, RuntimeError) as error:  # torch raises the second
             if isinstance(error, RuntimeError) and "memory" not in str(error):
                 raise
+            self.out_of_memory = True
             self.gaps.append(f"Memory ran out while {title}.")
 
     def run(self, title: str, end: float, work: Callable[[Progress], None]) -> None:

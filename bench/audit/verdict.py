@@ -22,7 +22,10 @@ HEADLINES = {
 
 @dataclass
 class Evidence:
-    """All that the stages found. A stage that did not end leaves None, and a line in `gaps`."""
+    """All that the stages found. A stage that did not end leaves None, and a line in `gaps`.
+
+    `broken` says that one of them crashed or was interrupted, and did not just run out of time.
+    """
 
     with_files: bool = False
     data: OwnerData | None = None
@@ -31,6 +34,11 @@ class Evidence:
     found: Findings | None = None
     recovery: Recovery | None = None
     gaps: list[str] = field(default_factory=list)
+    broken: bool = False
+
+    @property
+    def finished(self) -> bool:
+        return not (self.broken or self.found and self.found.having("failed", "interrupted"))
 
     @property
     def membership(self) -> Membership | None:

@@ -108,7 +108,9 @@ def audit(
         command=shlex.join(["trainrecon", *sys.argv[1:]]),
     )
     try:
-        verdict = perform(request, started).verdict
+        result = perform(request, started)
     except KeyboardInterrupt:
         raise typer.Exit(130) from None
-    raise typer.Exit(3 * (verdict in failing))
+    if result.verdict in failing:
+        raise typer.Exit(3)
+    raise typer.Exit(0 if result.summary["finished"] else 1)

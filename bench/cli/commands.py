@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ import typer
 from bench.cli.audit import audit
 from bench.cli.options import Device, Plugins, Threads, option
 from bench.errors import InputError, unknown
+from bench.planning.packages import prefer_our_packages
 from bench.terminal import say, show_table, warn
 
 app = typer.Typer(
@@ -20,6 +22,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"trainrecon {version('trainrecon')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
 
 
 def _axis(flag: str) -> Any:
@@ -48,7 +66,9 @@ def run(
     ] = None,
     device: Device = "cpu",
     threads: Threads = None,
-    workers: Annotated[int | None, option("Start a local Dask cluster.", metavar="N")] = None,
+    workers: Annotated[
+        int | None, option("Run so many jobs at once on this machine.", metavar="N")
+    ] = None,
     scheduler: Annotated[str | None, option("Join a Dask cluster.", metavar="ADDRESS")] = None,
     timeout: Annotated[float | None, option("Time limit of a job.", metavar="SECONDS")] = None,
     memory_gb: Annotated[float | None, option("Memory limit of a job.", metavar="GB")] = None,
@@ -66,7 +86,7 @@ def run(
         "seeds": seeds,
     }
     keys = {"timeout": timeout, "memory_gb": memory_gb, "baseline": baseline}
-    request = prepare(grid, out, plugins or [], tracks=tracks, **keys, **axes)
+    request = prepare(grid, out, plugins or [], device=device, tracks=tracks, **keys, **axes)
     if dry_run:
         from bench.cli.dry_run import dry_run as show_plan
 
@@ -76,7 +96,7 @@ def run(
     from bench.running.session import execute
 
     try:
-        results = execute(request, refresh_report, device, threads, workers, scheduler)
+        results = execute(request, refresh_report, threads, workers, scheduler)
     except KeyboardInterrupt:
         warn("interrupted; the same command resumes where this run stopped")
         raise typer.Exit(130) from None
@@ -142,8 +162,8 @@ def report(
     from bench.report import write_report
     from bench.report.merge import merge
     from bench.report.publishing import folder_of
-    from bench.storage.results import read_results, refuse_overwriting
-    from bench.storage.store import prepare_folder
+    from bench.storage.folders import refuse_holding
+    from bench.storage.results import read_results
 
     if any(map(is_audit, folders)):
         if baseline:
@@ -162,8 +182,7 @@ def report(
         if baseline not in labels:
             raise InputError(unknown("baseline", baseline, labels))
     if not (out.exists() and any(map(out.samefile, own))):
-        refuse_overwriting(out, "a run", "an audit")
-    prepare_folder(out)
+        refuse_holding(out, "a run", "an audit")
     say(f"Report: {write_report(runs, out, baseline)}")
 
 
@@ -213,6 +232,7 @@ app.command()(audit)
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    prefer_our_packages()
     try:
         app(prog_name="trainrecon")
     except InputError as error:

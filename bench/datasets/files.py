@@ -18,7 +18,9 @@ from bench.datasets.formats import check_size
 from bench.datasets.stack import Spool, Stack
 from bench.errors import InputError
 from bench.limits import MAX_IMAGE_VALUES
+from bench.terminal import is_watched
 
+MOST_NAMED = 5
 USUAL_SIDE = 64  # of a dataset whose files differ in size
 TURNS = {  # for each EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -51,10 +53,13 @@ class ImageFiles:
         tops = [name.partition("/") for name in self.names]
         return [top for top, _, _ in tops] if all(slash for _, slash, _ in tops) else None
 
-    @property
-    def unread_summary(self) -> str:
-        more = f", and {len(self.unread) - 5} more" * (len(self.unread) > 5)
-        return f"{len(self.unread)} file(s) were not read: {', '.join(self.unread[:5])}{more}"
+
+def some_names(names: list[str]) -> str:
+    """The end of a message about these files, which names a few of them only on a terminal."""
+    if not (names and is_watched()):
+        return ""
+    more = f", and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else ""
+    return f": {', '.join(names[:MOST_NAMED])}{more}"
 
 
 def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -164,7 +169,7 @@ def read_files(
         try:
             images.add(fitted(shown, shape, transform))
         except InputError as error:
-            raise InputError(f"{folder / name}: {error}") from None
+            raise InputError(f"a file in {folder}{some_names([name])}: {error}") from None
         names.append(name)
         turned.append(turn is not None)
         resized += (picture.height, picture.width) != shape[1:]
@@ -173,7 +178,7 @@ def read_files(
         if time.monotonic() > end or len(names) == most:
             break
     if not names:
-        raise InputError(f"{folder} holds no images" + f": {', '.join(unread[:3])}" * bool(unread))
+        raise InputError(f"{folder} holds no images{some_names(unread)}")
     return ImageFiles(
         _stacked(images), names, np.array(turned), resized, sorted(unread), len([*waiting])
     )

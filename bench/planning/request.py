@@ -9,12 +9,14 @@ from typing import Any
 
 from bench.errors import InputError, printable, unknown
 from bench.limits import MAX_WORKERS
+from bench.planning.borrowed import check_borrowed_controls
 from bench.planning.catalog import Catalog
 from bench.planning.grid import Choice, Grid, expand, override, read_grid
 from bench.planning.plan import Cell, plan_cells
 from bench.planning.protocol import PROTOCOLS, Protocol, within_reach
 from bench.planning.settings import all_settings
 from bench.storage.about import About
+from bench.storage.privacy import is_private_cell
 from bench.terminal import warn
 
 AXES = ("datasets", "victims", "attacks", "sizes", "seeds")
@@ -30,6 +32,14 @@ class Request:
     companions: list[Cell]
     whole: bool  # no axis was replaced
     about: About
+    device: str
+
+    @property
+    def private(self) -> bool:
+        """Whether its results will show the user's own images."""
+        settings = {cell.setting for cell in self.cells}
+        names = {(each.dataset.component.name, each.victim.component.name) for each in settings}
+        return any(is_private_cell(*each) for each in names)
 
 
 def _left_out(original: Grid, chosen: list[Choice], catalog: Catalog) -> list[Choice]:
@@ -83,6 +93,7 @@ def prepare(
     source: str | Path | Mapping[str, Any],
     out: str | Path | None,
     plugins: Sequence[str | Path],
+    device: str = "cpu",
     **overrides: Any,
 ) -> Request:
     catalog = Catalog([Path(plugin) for plugin in plugins])
@@ -94,7 +105,9 @@ def prepare(
     grid, out_of_reach = within_reach(protocol, grid, catalog) if protocol else (grid, {})
     for track, reason in out_of_reach.items():
         warn(f"the track {track} is left out: {reason}")
-    settings = all_settings(grid, catalog, len(attacks))
+    settings = all_settings(grid, catalog, len(attacks), device)
+    for setting in settings:
+        check_borrowed_controls(setting)
     cells = plan_cells(settings, attacks)
     if not cells:
         raise InputError("the grid has no cell: its `only` keys leave nothing")
@@ -109,7 +122,7 @@ def prepare(
     companions = plan_cells(settings, left_out)
     facts = {"protocol": protocol.name if protocol else None, "left_out": out_of_reach}
     about = _about(companions + cells, catalog).model_copy(update=facts)
-    return Request(grid, folder, cells, companions, whole, about)
+    return Request(grid, folder, cells, companions, whole, about, device)
 
 
 def check_count(flag: str, count: int | None, most: int = MAX_WORKERS) -> None:

@@ -9,21 +9,28 @@ from bench.report.conformance import conformance
 from bench.report.exports import export_rankings, export_tables
 from bench.report.figures import draw_figures
 from bench.report.merge import merge, summarise
-from bench.report.page import run_page
-from bench.report.panels import MARK
+from bench.report.page import run_page, summary_page
+from bench.report.panels import MARK, is_our_figure
 from bench.report.ranking import cut_short, rankings
 from bench.report.tracks import protocol_of
 from bench.running.lineups import SHELF
+from bench.storage.folders import REPORT, RUN, SUMMARY, holds, prepare_folder
+from bench.storage.ownership import MENDED
+from bench.storage.privacy import has_private_cells
 from bench.storage.results import Results
-from bench.storage.store import write_atomically
+from bench.storage.store import IGNORE_FILE, is_private, write_atomically
 
 
 def write_report(runs: Sequence[Results], folder: Path, baseline: str | None = None) -> Path:
+    """A report that shows the user's images makes its folder private, and has a summary."""
     cells, samples = merge(runs)
+    private = has_private_cells(cells) or is_private(folder)
+    prepare_folder(folder, RUN if holds(folder, "a run") else REPORT, private)
     summary = summarise(cells)
     sections = draw_figures(cells, samples, summary)
     for stale in folder.glob(f"figures/{MARK}*"):
-        stale.unlink(missing_ok=True)
+        if is_our_figure(stale):
+            stale.unlink()
     for panel in (panel for section in sections for panel in section.panels):
         write_atomically(folder / "figures" / f"{panel.name}.png", panel.png)
         write_atomically(folder / "figures" / f"{panel.name}.pdf", panel.pdf)
@@ -32,7 +39,10 @@ def write_report(runs: Sequence[Results], folder: Path, baseline: str | None = N
     for name, text in (export_tables(summary) | export_rankings(ranked, notes)).items():
         write_atomically(folder / "tables" / name, text.encode())
     title = " + ".join(dict.fromkeys(run.folder.resolve().name for run in runs))
-    page = run_page(title, cells, summary, sections, ranked, followed, cast(runs, cells))
+    page = run_page(title, cells, summary, sections, ranked, followed, cast(runs, cells), private)
+    if private:
+        shared = summary_page(cells, summary)
+        write_atomically(folder / SUMMARY, shared.encode(errors="backslashreplace"))
     write_atomically(folder / "report.html", page.encode(errors="backslashreplace"))
     return folder / "report.html"
 
@@ -40,7 +50,7 @@ def write_report(runs: Sequence[Results], folder: Path, baseline: str | None = N
 def _stamp(run: Results, baseline: str | None) -> bytes:
     """A digest of a run's tables, of its report's files, and of the code between them."""
     folder, protocol = run.folder, protocol_of([run])
-    own = ("*.parquet", "about.json", f"{SHELF}/*", "report.html", f"figures/{MARK}*", "tables/*")
+    own = (*MENDED, *REPORT.names, *REPORT.patterns, f"{SHELF}/*", SUMMARY, IGNORE_FILE)
     places = [(folder, own), (Path(__file__).parent, ("*.py", "templates/*"))]
     places += [(protocol.published, ("*",))] if protocol else []
     files = [file for root, patterns in places for p in patterns for file in sorted(root.glob(p))]

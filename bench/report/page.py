@@ -16,6 +16,7 @@ from bench.report.conformance import Conformance
 from bench.report.exports import presented
 from bench.report.figures import Section
 from bench.report.ranking import HEADER, Ranking, cut_short, marks, unranked
+from bench.storage.privacy import stand_ins
 
 NAMES = ("dataset", "victim", "n", "attack")
 FIRST_FIGURES = ("margin", "sheet")  # stand before the leaderboard
@@ -77,6 +78,14 @@ def _galleries(scored: pd.DataFrame) -> tuple[dict[str, list[dict[str, Any]]], i
     return galleries, left_out
 
 
+def summary_page(cells: pd.DataFrame, summary: pd.DataFrame) -> str:
+    """The leaderboard alone, with no image and no name of the user's files."""
+    columns, rows = presented(summary.replace(stand_ins(cells)))
+    unscored = int(((cells.status != "ok") | cells.outdated).sum())
+    title = "Summary of a run"
+    return render("run_summary.html", title=title, columns=columns, rows=rows, unscored=unscored)
+
+
 def run_page(
     title: str,
     cells: pd.DataFrame,
@@ -85,6 +94,7 @@ def run_page(
     rankings: Sequence[Ranking],
     conformance: Conformance | None,
     cast: Sequence[Part],
+    private: bool,
 ) -> str:
     scored = cells[(cells.status == "ok") & ~cells.outdated]
     tracks: dict[str | None, list[Ranking]] = {}
@@ -109,6 +119,7 @@ def run_page(
     return render(
         "run.html",
         title=title,
+        private=private,
         counts=cells.status[~cells.outdated].value_counts().to_dict(),
         false_recovered=int(scored.false_recovered.sum()),
         decoys=int(scored.decoys.sum()),

@@ -5,13 +5,15 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-MARK = "trainrecon-"  # starts the name of each exported figure, so that only ours are replaced
+MARK = "trainrecon-"  # starts the name of each exported figure
+AUTHOR = "drawn by trainrecon"  # in each one's metadata, so that only ours are deleted
 MOST_ATTACKS = 12  # in a panel
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c6d31"]
 COLOURS += ["#6a3d9a", "#999999", "#b2182b", "#8fae1b"]
@@ -49,6 +51,10 @@ class Panel:
     finding: str
     png: bytes
     pdf: bytes
+
+
+def is_our_figure(path: Path) -> bool:
+    return path.is_file() and AUTHOR.encode() in path.read_bytes()
 
 
 def short(text: str, width: int) -> str:
@@ -121,8 +127,8 @@ def drawn(name: str, plan: Plan) -> Panel:
     figure = Figure()
     finding = plan.draw(figure)
     png, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(png, format="png", dpi=160)
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    figure.savefig(png, format="png", dpi=160, metadata={"Author": AUTHOR})
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Author": AUTHOR})
     safe = re.sub(r"[^A-Za-z0-9]+", "-", f"{name} {plan.title}")[:100].strip("-")
     title = f"{plan.title} · {listed('seed', plan.cells.seed)}"
     return Panel(MARK + safe, title, finding or "", png.getvalue(), pdf.getvalue())

@@ -10,6 +10,7 @@ from typing import Any
 from bench.identity import digest
 from bench.planning.plan import Cell
 from bench.planning.request import Request
+from bench.storage.ownership import CELL_FILES
 from bench.storage.places import Places, save_places
 from bench.storage.store import Record, Store, write_atomically
 from bench.storage.tables import OUTDATED, Row, merit, name_of, read_rows, write_tables
@@ -172,6 +173,6 @@ class Ledger:
         """Pictures and logs of cells that are no longer in the tables. The store keeps all."""
         named = (row.values.get(key) for row in self.table() for key in ("picture", "log"))
         current = {_file_stem(cell) for cell in self.rows} | {Path(n).stem for n in named if n}
-        for path in (*self.folder.glob("pictures/*.png"), *self.folder.glob("logs/*.log")):
-            if path.stem not in current and re.fullmatch(r"[\w-]*\.[0-9a-f]{8}", path.stem):
-                path.unlink()
+        for path in (path for pattern in CELL_FILES for path in self.folder.glob(pattern)):
+            if path.stem not in current:
+                path.unlink(missing_ok=True)

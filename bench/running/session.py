@@ -9,15 +9,17 @@ import filelock
 from bench.errors import InputError
 from bench.machine import cores
 from bench.planning.request import Request, check_count, check_device
-from bench.running.executors import Cluster, Executor, Serial, require_dask
+from bench.running.executors import require_dask, start_executor
 from bench.running.ledger import Ledger
 from bench.running.lineups import keep_lineups
 from bench.running.protocol import Conditions
 from bench.running.runner import Runner, forget_outdated, restore
 from bench.running.sandbox import require_process_groups
 from bench.storage.about import read_about
-from bench.storage.results import Results, read_results, refuse_overwriting
-from bench.storage.store import Store, prepare_folder
+from bench.storage.folders import RUN, SUMMARY, prepare_folder, refuse_holding, sweep
+from bench.storage.ownership import LOCK, is_ours
+from bench.storage.results import Results, read_results
+from bench.storage.store import Store, is_private
 from bench.storage.tables import OUTDATED
 from bench.terminal import Display, warn
 
@@ -25,7 +27,7 @@ from bench.terminal import Display, warn
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """The system releases the lock however its holder ends."""
-    lock = filelock.FileLock(folder / ".lock")
+    lock = filelock.FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:
@@ -40,7 +42,6 @@ def _locked(folder: Path) -> Iterator[None]:
 def execute(
     request: Request,
     report: Callable[[Results, str | None], None],
-    device: str = "cpu",
     threads: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -52,18 +53,18 @@ def execute(
         raise InputError("give --workers or --scheduler, not both")
     check_count("threads", threads)
     check_count("workers", workers)
-    if workers or scheduler:
+    if scheduler:
         require_dask()
-    check_device(device, here=not scheduler)
-    refuse_overwriting(request.folder, "an audit")
-    prepare_folder(request.folder)
+    check_device(request.device, here=not scheduler)
+    refuse_holding(request.folder, "an audit")
+    prepare_folder(request.folder, RUN, request.private or is_private(request.folder))
     if workers and not threads:
         threads = max(1, cores() // workers)
-    conditions = Conditions(device, threads, request.grid.timeout, request.grid.memory_gb)
+    conditions = Conditions(request.device, threads, request.grid.timeout, request.grid.memory_gb)
 
     with _locked(request.folder):
         store, ledger = Store(request.folder), Ledger(request)
-        store.sweep()
+        sweep(request.folder, RUN)
         about = request.about
         with contextlib.suppress(InputError):  # a damaged one is written anew
             about = about.after(read_about(request.folder))
@@ -72,16 +73,14 @@ def execute(
         pending = restore(request.cells, store, ledger)
         if pending:
             forget_outdated(pending, store)
-            executor: Executor = (
-                Cluster(conditions, workers, scheduler)
-                if workers or scheduler
-                else Serial(conditions)
-            )
+            executor = start_executor(conditions, workers, scheduler)
             with (
                 contextlib.closing(executor),
                 Display(len(request.cells), len(pending), quiet) as display,
             ):
-                (request.folder / "report.html").unlink(missing_ok=True)  # stale from here on
+                for page in (request.folder / "report.html", request.folder / SUMMARY):
+                    if is_ours(page):  # it is stale from here on
+                        page.unlink()
                 try:
                     ledger.write(now=True)
                     Runner(store, ledger, executor, display).run(pending)

@@ -66,11 +66,3 @@ def read_results(folder: Path) -> Results:
         (read_table(samples, SAMPLES) if samples.exists() else SAMPLES.empty_table()).to_pandas(),
         folder,
     )
-
-
-def refuse_overwriting(folder: Path, *kinds: str) -> None:
-    """Refuse a folder that holds "a run" or "an audit", whose report would be replaced."""
-    marks = {"a run": "leaderboard.parquet", "an audit": "candidates.npz"}
-    for kind in kinds:
-        if (folder / marks[kind]).exists():
-            raise InputError(f"{folder} holds {kind}, whose report this would replace")

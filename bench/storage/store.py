@@ -1,5 +1,6 @@
 """Files that are written whole or not at all, and records that notice their own damage."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -16,14 +17,25 @@ from bench.errors import InputError
 RECORD_FORMAT = 2  # from 2 on, a victim's start and a cell's picture are stored apart from it
 READABLE = ("1", "2")
 PARTIAL = ".partial"
+IGNORE_FILE = ".gitignore"
+PRIVATE_MARK = "# trainrecon: these results show private images. Pass on summary.html alone."
+
+
+def is_private(folder: Path) -> bool:
+    """Whether the folder was marked as one that shows the user's images."""
+    with contextlib.suppress(OSError):
+        return (folder / IGNORE_FILE).read_bytes().startswith(PRIVATE_MARK.encode())
+    return False
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """In a private folder, or in a subfolder of one, only its owner can read the file."""
+    mode = 0o600 if any(map(is_private, path.absolute().parents[:2])) else 0o666
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
+            with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -32,17 +44,6 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
-
-
-def prepare_folder(folder: Path) -> None:
-    """Fail now, not after the work, if results cannot be written there."""
-    probe = folder / f".probe.{os.getpid()}"
-    try:
-        write_atomically(probe, b"probe")
-    except InputError as error:
-        cause: Any = error.__cause__
-        raise InputError(f"cannot write to the output folder {folder}: {cause.strerror}") from None
-    probe.unlink()
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,3 @@ class Store:
         if not whole or metadata.get("trainrecon_format") not in READABLE:
             return None
         return Record(json.loads(facts), arrays)
-
-    def sweep(self) -> None:
-        """Remove what a killed run was writing. Only the holder of the folder's lock may."""
-        for partial in (*self.folder.glob(f".*{PARTIAL}"), *self.folder.glob(f"*/.*{PARTIAL}")):
-            if not partial.name.startswith("..probe"):  # another run's, which awaits the lock
-                partial.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """The guide's code and commands, from a model that leaks to one that passes, on small images."""
 
 import json
+import random
 import re
 import secrets
 import shlex
@@ -63,6 +64,7 @@ def test_the_private_head_passes(cli, tmp_path, monkeypatch):
     transformers.ViTImageProcessor(size=14, **scale).save_pretrained(tmp_path / "base")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(secrets, "randbits", lambda _: 0)
+    monkeypatch.setattr(secrets, "SystemRandom", lambda: random.Random(0))
     exec(blocks("practice.md", "python")[0].replace("facebook/dinov2-small", "base"), {})
     command = ["base" if "dinov2" in word else word for word in blocks("practice.md", "sh")[0]]
     assert cli(*command)[0] == 0

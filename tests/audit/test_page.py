@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import filelock
@@ -126,13 +127,23 @@ def test_audits_side_by_side(audits, cli, visit, tmp_path):
     assert "holds no audit.json" in cli("report", own, tmp_path)[1]
 
 
-def test_a_files_name_cannot_forge_a_verdict(audits, cli, tmp_path):
+def test_names_go_only_to_a_terminal_and_cannot_forge_a_verdict(audits, cli, tmp_path, monkeypatch):
+    data = shutil.copytree(audits / "data", tmp_path / "data")
+    (data / "train/patient1/scan.txt").write_text("no image")
     np.save(tmp_path / "seen.npy", IMAGES[:5, None] / np.float32(255))
     echo = "import numpy; return Reconstruction(torch.tensor(numpy.load('seen.npy')))"
     flags = ["--plugin", write_plugin(tmp_path / "p.py", echo=echo), "--attack", "echo"]
-    flags += ["--train-data", audits / "data", "--control-data", audits / "data", "--mean", 0.13]
+    flags += ["--train-data", data, "--control-data", data, "--mean", 0.13]
     flags += ["--input-shape", "1x28x28", "--augment", "none", "--out", "out"]
+    piped = cli("audit", audits / "secret-before.pt", *flags)[1]
+    assert "Verdict: leaks" in piped and "1 file(s) were not read" in piped
+    assert "scan" not in piped and "patient" not in piped
+    monkeypatch.delenv("CI", raising=False)
+    for stream in (sys.stdout, sys.stderr):
+        monkeypatch.setattr(stream, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "dumb")  # which gets no colours
     printed = cli("audit", audits / "secret-before.pt", *flags)[1]
+    assert "scan.txt" in printed and "patient9" in printed
     verdicts = [line for line in printed.splitlines() if line.startswith("Verdict")]
     assert "x\\nVerdict" in printed and [line[:14] for line in verdicts] == ["Verdict: leaks"]
     assert facts_in(tmp_path / "out")["command"].startswith("trainrecon audit /")
@@ -147,6 +158,28 @@ def test_a_failed_audit_leaves_no_verdict_and_loses_nothing(audits, cli, tmp_pat
     assert facts_in(out / "earlier-audit") == facts_in(audits / "before")
     assert cli(*flags, "--attack", "none")[0] == 0
     assert not (out / "earlier-audit").exists() and not (out / "files.csv").exists()
+
+
+@pytest.mark.parametrize(("ending", "status"), [("KeyboardInterrupt", 130), ("RuntimeError", 1)])
+def test_only_a_finished_audit_replaces_a_finished_one(audits, cli, tmp_path, ending, status):
+    out = shutil.copytree(audits / "before", tmp_path / "out")
+    flags = ["audit", audits / "secret-after.pt", "--out", out, "--input-shape", "1x28x28"]
+    plugin = write_plugin(tmp_path / "p.py", broken=f"raise {ending}")
+    for _ in range(2):
+        assert cli(*flags, "--plugin", plugin, "--attack", "broken")[0] == status
+        assert not facts_in(out)["finished"]
+    assert cli(*flags, "--input-shape", "3x9x9")[0] == 2
+    for file in (audits / "before").glob("[!.]*"):
+        assert (out / "earlier-audit" / file.name).read_bytes() == file.read_bytes()
+
+
+def test_the_folder_is_private_and_pictures_no_file_unless_it_leaks(audits):
+    for name, leaks in (("before", True), ("after", False)):
+        folder = audits / name
+        assert folder.stat().st_mode & 0o777 == 0o700
+        assert "*" in (folder / ".gitignore").read_text().splitlines()
+        assert (Image.open(folder / "matches.png").size != (240, 64)) == leaks  # of a notice
+        assert ('alt="The training file"' in (folder / "report.html").read_text()) == leaks
 
 
 def test_two_audits_cannot_share_a_folder(audits, cli, tmp_path):

@@ -1,5 +1,7 @@
 """What a folder keeps from one run to the next, and gives back."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -34,7 +36,7 @@ def test_a_narrower_rerun_keeps_the_other_rows_and_load_gives_their_cells(grid, 
         results.cell(n=6)
 
     (tmp_path / "other").mkdir()
-    (tmp_path / "other/leaderboard.parquet").touch()
+    shutil.copy(tmp_path / "out/leaderboard.parquet", tmp_path / "other")
     status, printed = cli("report", "out", "--out", "other")
     assert (
         status == 2 and "holds a run" in printed and not (tmp_path / "other/report.html").exists()

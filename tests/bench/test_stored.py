@@ -129,6 +129,7 @@ def test_a_checkpoints_controls_and_key(own, grid, tmp_path):
         ({"epochs": 3, "optimizer": "sgd"}, {}, "not trained here, so it takes no"),
         ({"train_data": "absent"}, {}, "absent does not exist"),
         ({}, {"datasets": ["mnist-5k", "lfw-faces"]}, "Give it control_data"),
+        ({}, {"datasets": ["lfw-faces"]}, "needs control_data.* holds only 0 of those 6"),
         ({"input_shape": "3x28x28"}, {}, "does not fit the model"),
     ],
 )
