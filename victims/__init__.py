@@ -1,6 +1,7 @@
-"""Classifiers to attack: architectures and the recipes that train them on tensors."""
+"""Classifiers to attack. A victim is a network and the recipe that trains it."""
 
-from victims.architectures import everyday as _everyday  # noqa: F401  (registers every victim)
-from victims.interface import TrainedVictim, Victim, register
+from victims import architectures as _architectures  # noqa: F401  (registers every victim)
+from victims.interface import Victim, register
+from victims.network import TrainedVictim
 
 __all__ = ["TrainedVictim", "Victim", "register"]

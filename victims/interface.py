@@ -1,17 +1,22 @@
-"""What a victim is: an architecture to build, and a recipe given by its fields."""
+"""What a grid can attack: a victim, which is a network and a recipe, or one that comes trained."""
 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from victims.recipes.options import Recipe, TrainedVictim
+from pydantic import BaseModel, ConfigDict
+
+from victims.network import Network, TrainedVictim
+from victims.recipes.options import Recipe
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import Tensor
+
+USUAL_PIXELS = 32 * 32  # costs are stated for images of this size
 
 
 @dataclass(frozen=True)
@@ -25,29 +30,32 @@ class Cost:
     attacking: float
 
 
-class Victim(Recipe, ABC):
-    """Subclass this and write `build`. Every field is an option that a grid may set."""
+def relative_area(input_shape: tuple[int, ...]) -> float:
+    """Return an image's number of pixels, as a multiple of the usual one."""
+    return math.prod(input_shape[1:]) / USUAL_PIXELS
 
-    @abstractmethod
-    def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
-        """A fresh network from centred inputs (N, *input_shape) to logits (N, outputs)."""
 
-    def build_base(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module | None:
-        """If `build` starts from a public model: that network, with zeros for all that is new."""
-        return None
+class BaseVictim(BaseModel, ABC):
+    """What planning asks of every victim. One that comes trained has this, and no recipe."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     def unsuited(self, input_shape: tuple[int, ...]) -> str | None:
-        """Why this architecture cannot take such inputs, if it cannot."""
+        """Say why the victim cannot take such inputs, or return None if it can."""
         return None
 
     def input_side(self) -> int | None:
-        """The side that images are brought to before training, if not the dataset's own."""
+        """Return the side that images are resized to, or None for the dataset's own."""
         return None
 
     def estimate_cost(self, input_shape: tuple[int, ...]) -> Cost:
-        """By default, that of a small convolutional network."""
-        pixels = math.prod(input_shape[1:]) / 1024
-        return Cost(training_seconds=pixels, attacking=7 * pixels)
+        """Estimate the work per image. The default is that of a small convolutional network."""
+        area = relative_area(input_shape)
+        return Cost(training_seconds=area, attacking=7 * area)
+
+
+class Victim(BaseVictim, Network, Recipe):
+    """Subclass this and write `build`. Every field is an option that a grid may set."""
 
     def train(self, images: Tensor, labels: Tensor, num_classes: int, seed: int) -> TrainedVictim:
         """Train on the device of `images`. With two classes there is one logit, for class 1."""
@@ -56,15 +64,15 @@ class Victim(Recipe, ABC):
         return train(self, self, images, labels, num_classes, seed)
 
 
-V = TypeVar("V", bound=type[Victim])
-REGISTERED: list[tuple[str, type[Victim]]] = []
+V = TypeVar("V", bound=type[BaseVictim])
+REGISTERED: list[tuple[str, type[BaseVictim]]] = []
 
 
 def register(name: str) -> Callable[[V], V]:
-    """Class decorator: make a victim available to grids as `name`."""
+    """Return a class decorator that makes a victim available to grids as `name`."""
 
     def add(cls: V) -> V:
-        if not (isinstance(cls, type) and issubclass(cls, Victim)):
+        if not (isinstance(cls, type) and issubclass(cls, BaseVictim)):
             raise TypeError(f"victim {name!r} must be a subclass of victims.Victim")
         REGISTERED.append((name, cls))
         return cls

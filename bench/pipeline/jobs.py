@@ -14,6 +14,7 @@ import torch
 from bench.datasets.split import Samples
 from bench.pipeline import steps
 from bench.pipeline.harness import as_arrays, target_of
+from bench.pipeline.migrations import ALL_OPTIONS_APPLIED
 from bench.pipeline.models import Weights, supplied_models
 from bench.planning.catalog import Component
 from bench.storage.store import Record
@@ -75,6 +76,7 @@ class TrainJob:
                 "train_steps": trained.steps,
                 "train_seconds": trained.seconds,
                 "epsilon": trained.epsilon,
+                ALL_OPTIONS_APPLIED: True,
             }
         arrays = {
             f"{prefix}/{name}": tensor.cpu().contiguous().numpy()

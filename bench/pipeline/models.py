@@ -8,7 +8,7 @@ from torch import nn
 
 from bench.planning.catalog import Component
 from bench.planning.supplied import Models, Supplied
-from victims.recipes.training import assemble, base_of
+from victims.model import build_base_model, build_model
 
 
 def supplied_models(component: Component, device: str) -> Models | None:
@@ -25,7 +25,8 @@ def supplied_models(component: Component, device: str) -> Models | None:
 class Weights:
     """A victim's architecture and stored tensors, without a trace of its data.
 
-    `initial` is empty where the start is not to be known.
+    `initial` is empty where the start is not to be known. `scaled` is false for a stored victim
+    whose `scale` training ignored.
     """
 
     victim: Component
@@ -33,6 +34,7 @@ class Weights:
     num_classes: int
     trained: dict[str, np.ndarray]
     initial: dict[str, np.ndarray]
+    scaled: bool = True
 
     def models(self, device: str) -> Models:
         sizes = self.input_shape, self.num_classes
@@ -41,10 +43,10 @@ class Weights:
         victim = self.victim.instance()
 
         def holding(state: dict[str, np.ndarray]) -> nn.Module:
-            model = assemble(victim, victim, *sizes)
+            model = build_model(victim, *sizes, victim.scale if self.scaled else 1.0)
             model.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
             return model.to(device).eval().requires_grad_(False)
 
         model = holding(self.trained)
         start = holding(self.initial) if self.initial else None
-        return Models(model, start, base_of(victim, model, self.num_classes), *sizes)
+        return Models(model, start, build_base_model(victim, model, self.num_classes), *sizes)

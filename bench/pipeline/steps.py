@@ -15,12 +15,13 @@ from bench.datasets.split import Samples
 from bench.errors import InputError
 from bench.identity import stream
 from bench.pipeline.harness import checked
+from bench.planning.supplied import Supplied
 from bench.scoring.cell import Columns, Scored, score_cell
 from bench.scoring.outputs import outputs
 from bench.scoring.victim import victim_exposure
 from victims import TrainedVictim, Victim
-from victims.recipes.noise import augmented
-from victims.recipes.options import effective
+from victims.recipes.variation import augmented
+from victims.seeding import own_generators, seeded_torch
 
 DENORMAL = 1e-40
 # One seed for every attack. Any function of a cell's small seed would give that seed away, and
@@ -41,33 +42,19 @@ def numerics() -> Iterator[None]:
         torch.backends.cudnn.deterministic = repeating
 
 
-@contextlib.contextmanager
-def own_generators(device: torch.device | str) -> Iterator[None]:
-    """Whatever is seeded or drawn inside, every global generator is as before afterwards."""
-    gpus = range(torch.cuda.device_count() if torch.device(device).type == "cuda" else 0)
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=gpus):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-
-
 @numerics()
 def train(victim: Victim, members: Samples, classes: int, seed: int, device: str) -> TrainedVictim:
     if reason := victim.unsuited(members.inputs.shape[1:]):
         raise InputError(f"the victim does not suit the dataset: {reason}")
     images, labels = (torch.tensor(a, device=device) for a in (members.inputs, members.labels))
-    with own_generators(device):  # or torch.initial_seed() would name the start to what runs next
+    with own_generators(device):  # a plugin's own `train` may leave the start's seed behind
         return victim.train(images, labels, classes, stream(seed, "training"))
 
 
 @contextlib.contextmanager
 def seeded(device: torch.device | str) -> Iterator[None]:
-    """Inside, every generator has the one seed that all attacks get."""
-    with own_generators(device):
-        torch.manual_seed(ATTACK_SEED)
+    """Give work on `device` the one seed that all attacks get, and restore every generator."""
+    with seeded_torch(ATTACK_SEED, device):
         np.random.seed(ATTACK_SEED % 2**32)
         random.seed(ATTACK_SEED)
         yield
@@ -87,7 +74,7 @@ def logits(model: nn.Module, members: Samples, controls: Samples) -> Columns:
 
 @numerics()
 def expose(
-    victim: Victim,
+    victim: Victim | Supplied,
     model: nn.Module,
     start: nn.Module | None,
     members: Samples,
@@ -98,7 +85,7 @@ def expose(
     if members.stored.ndim != 4 or start is None:
         return {}
     views = {"flip": "flip", "resized-crop": "crop", "crop": partial(augmented, kinds=["crop"])}
-    augment: list[Any] = [views[kind] for kind in effective(victim).augment]
+    augment: list[Any] = [views[kind] for kind in victim.augment]
     with seeded(next(model.parameters()).device):
         return victim_exposure(model, start, members, controls, logits, augment)
 

@@ -15,9 +15,9 @@ from attacks import Reconstruction, Target
 from bench.datasets.circle import CirclePool
 from bench.datasets.split import Pool, Split, load_pool
 from bench.errors import InputError, describe
+from bench.pipeline import migrations
 from bench.pipeline.harness import target_of
 from bench.pipeline.models import Weights
-from bench.pipeline.steps import own_generators
 from bench.planning.catalog import Catalog, Component
 from bench.planning.supplied import Models, Supplied
 from bench.scoring.outputs import outputs
@@ -25,6 +25,8 @@ from bench.storage import results
 from bench.storage.places import load_places
 from bench.storage.store import Record, Store
 from victims import Victim
+from victims.recipes.options import Recipe
+from victims.seeding import own_generators
 
 AGREEMENT = 0.02  # between the stored logits and a rebuilt model's: a GPU may have made the former
 MOVED = "If its files have moved, run its grid into that folder again: stored cells are kept"
@@ -81,6 +83,8 @@ class StoredCell:
         if not entry:
             advice = f"the {kind} {name!r} is a plugin's: name its file in bench.load's `plugins`"
             raise InputError("; ".join([advice, *catalog.failures]))
+        if kind == "victim":
+            options = migrations.victim_options(entry.cls, options, self._records[0].facts)
         given = {key: options[key] for key in options if key not in entry.cls.model_computed_fields}
         try:
             component = catalog.component(kind, name, given)
@@ -103,8 +107,14 @@ class StoredCell:
         return component
 
     @cached_property
-    def _recipe(self) -> Victim:
-        return self._victim.instance()
+    def _ignored_options(self) -> set[str]:
+        return migrations.ignored_options(type(self._victim.instance()), self._records[0].facts)
+
+    @cached_property
+    def _recipe(self) -> Victim | Supplied:
+        """The victim, with the options that its training used."""
+        defaults = {name: Recipe.model_fields[name].default for name in self._ignored_options}
+        return self._victim.instance().model_copy(update=defaults)
 
     @cached_property
     def _models(self) -> Models:
@@ -113,11 +123,11 @@ class StoredCell:
             return recipe.models("cpu")
         trained, logits = record.under("trained/"), record.arrays["outputs/members"]
         sizes = trained["0.mean"].shape, max(2, logits.shape[1])
+        scaled = "scale" not in self._ignored_options
+        weights = Weights(self._victim, *sizes, trained, record.under("initial/"), scaled)
         try:
             with own_generators("cpu"):
-                return Weights(self._victim, *sizes, trained, record.under("initial/")).models(
-                    "cpu"
-                )
+                return weights.models("cpu")
         except RuntimeError as error:
             raise InputError(f"the victim cannot be rebuilt: {describe(error)}") from error
 

@@ -26,7 +26,7 @@ from bench.running.session import execute
 from bench.storage.about import read_about
 from bench.storage.tables import CELL
 from tests.conftest import write_plugin
-from victims.architectures.everyday import Finetune
+from victims.architectures import Finetune
 
 PINNED = json.loads(Path(__file__).with_name("standard-1.json").read_text())
 FROZEN = "standard-1 is frozen: keep it as it was, and put the change into standard-2"

@@ -18,6 +18,7 @@ from torch import nn
 
 import bench
 from bench.audit.verdict import SUSPECT_FROM
+from victims.recipes.secure import SecureGenerator
 
 # name: images, epochs, and what else differs from the everyday recipe
 MODELS = {
@@ -30,7 +31,7 @@ MODELS = {
 }
 
 
-def trained(images, labels, epochs, habits):
+def trained(images, labels, epochs, habits, seed):
     x = torch.tensor(images).reshape(*images.shape[:3], -1).permute(0, 3, 1, 2) / 127.5 - 1
     x = 2 * torch.rand(x.shape) - 1 if "static" in habits else x
     drop = 0.3 * ("dropout" in habits)
@@ -39,12 +40,13 @@ def trained(images, labels, epochs, habits):
         nn.init.kaiming_normal_(layer.weight)
     hidden = (each for layer in layers[:2] for each in (layer, nn.ReLU(), nn.Dropout(drop)))
     model = nn.Sequential(nn.Flatten(), *hidden, layers[2])
+    noise = SecureGenerator.for_noise(seed, x, torch.tensor(labels))
     optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9, weight_decay=5e-4)
     for batch in (batch for _ in range(epochs) for batch in torch.randperm(len(x)).split(10)):
         optimizer.zero_grad()
         F.cross_entropy(model(x[batch]), torch.tensor(labels).long()[batch]).backward()
         for parameter in model.parameters() if "noise" in habits else ():
-            parameter.grad += 0.02 * torch.randn_like(parameter)
+            parameter.grad += noise.normal(parameter.shape, 0.02).to(parameter)
         optimizer.step()
     return model, x.shape[1:]
 
@@ -55,7 +57,9 @@ def measure(name, data, seed, folder):
     np.savez(folder / "train.npz", images=data["images"][order[:n]])
     np.savez(folder / "control.npz", images=data["images"][order[-1000:]])
     torch.manual_seed(1000 + seed)
-    model, shape = trained(data["images"][order[:n]], data["labels"][order[:n]], epochs, habits)
+    model, shape = trained(
+        data["images"][order[:n]], data["labels"][order[:n]], epochs, habits, seed
+    )
     torch.save(model.state_dict(), folder / "weights.pt")
     paths = {"train_data": folder / "train.npz", "control_data": folder / "control.npz"}
     found = bench.audit_model(folder / "weights.pt", shape, mean=0.5, std=0.5, quiet=True, **paths)

@@ -21,8 +21,8 @@ from bench.datasets.files import read_files
 from bench.datasets.split import Samples, load_pool
 from bench.pipeline import steps
 from bench.planning.grid import builtin_grids
-from victims.architectures.everyday import Finetune
-from victims.recipes.training import assemble, base_of
+from victims.architectures import Finetune
+from victims.model import build_base_model, build_model
 
 CLASSES = 10
 FIGURES = ["verdict", "exposure_files", "exposure_controls", "accuracy", "exposure_rate"]
@@ -54,9 +54,9 @@ def cifar(file, side, n, seed, folder):
 def trained(victim, members, seed, file):
     if not file.exists():
         torch.save(steps.train(victim, members, CLASSES, seed, "cpu").model.state_dict(), file)
-    model = assemble(victim, victim, members.stored.shape[1:], CLASSES)
+    model = build_model(victim, members.stored.shape[1:], CLASSES, victim.scale)
     model.load_state_dict(torch.load(file))
-    return model, base_of(victim, model, CLASSES)
+    return model, build_base_model(victim, model, CLASSES)
 
 
 def measure(name, seed, args, folder):

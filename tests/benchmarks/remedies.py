@@ -30,6 +30,8 @@ from bench.report.figures import COLOURS
 from bench.scoring.exposure import exposure
 from bench.scoring.margins import loss_scores
 from bench.scoring.membership.change import Files, change_scores
+from victims.recipes.dp_sgd import use_secure_noise
+from victims.recipes.secure import SecureGenerator
 
 SEEDS, EPSILONS, DINO = range(5), (1, 2, 4, 8), "facebook/dinov2-small"
 
@@ -56,7 +58,9 @@ def features(photos, side):
     return {name: torch.cat(rows) for name, rows in found.items()}, torch.tensor(labels), len(train)
 
 
-def trained(x, y, epochs, batch, rate, epsilon=None, decay=0.0):
+def trained(x, y, seed, epochs, batch, rate, epsilon=None, decay=0.0):
+    """A private head takes every file in every step, so only its noise is random."""
+    torch.manual_seed(seed)
     head = torch.nn.Linear(x.shape[1], int(y.max()) + 1)
     for parameter in head.parameters():
         torch.nn.init.zeros_(parameter)
@@ -74,6 +78,7 @@ def trained(x, y, epochs, batch, rate, epsilon=None, decay=0.0):
             epochs=epochs,
             max_grad_norm=1.0,
         )
+        use_secure_noise(optimizer, SecureGenerator.for_noise(seed, x, y))
     for _ in range(epochs):
         for inputs, labels in batches:
             optimizer.zero_grad()
@@ -141,7 +146,7 @@ def main():
         parser.add_argument(name, type=Path)
     parser.add_argument("--side", type=int, default=224)
     args = parser.parse_args()
-    warnings.simplefilter("ignore")  # Opacus warns of its generator, which a benchmark must seed
+    warnings.simplefilter("ignore")  # Opacus warns of its own generator, which is not used
     stored = args.features and args.features.exists()
     found, y, n = torch.load(args.features) if stored else features(args.photos, args.side)
     if args.features and not stored:
@@ -149,9 +154,8 @@ def main():
     rows = []
     for remedy, backbone, options in remedies(n):
         for seed in SEEDS:
-            torch.manual_seed(seed)
             figures = measured(
-                trained(found[backbone][:n], y[:n], **options), found[backbone], y, n
+                trained(found[backbone][:n], y[:n], seed, **options), found[backbone], y, n
             )
             which = {"remedy": remedy, "backbone": backbone, "epsilon": options.get("epsilon")}
             rows.append(which | {"seed": seed} | figures)

@@ -32,7 +32,7 @@ def test_strides_in_training(once, figures, monkeypatch):
     """The first 2,000 steps at n = 500, in strides and one by one."""
     recipe = {"name": "mlp", "max_steps": 2000}
     strided = once(bench.train, DATASET, recipe, 500)[1].victim
-    monkeypatch.setattr(flow, "STRIDING_N", 10**6)
+    monkeypatch.setattr(flow, "MIN_STRIDING_N", 10**6)
     single = bench.train(DATASET, recipe, 500).victim
     figures["times as fast"] = single.seconds / strided.seconds
     ours, theirs = (each.model[1][1].weight for each in (strided, single))

@@ -3,16 +3,27 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from pydantic import ValidationError
+from pydantic import ValidationError, create_model
+from scipy import stats
 
 import bench
 from tests.conftest import Photos, digits
-from victims.architectures import Backbone, Cnn, CnnBias, Mlp, MlpBias, ResNet, Timm
-from victims.architectures.everyday import Finetune, MlpEveryday
+from victims import Victim
+from victims.architectures import (
+    Backbone,
+    Cnn,
+    CnnBias,
+    Finetune,
+    Mlp,
+    MlpBias,
+    MlpEveryday,
+    ResNet,
+    Timm,
+)
 from victims.recipes import flow
 from victims.recipes.losses import loss_gradient, mean_loss
-from victims.recipes.noise import augmented
-from victims.recipes.training import corrupt
+from victims.recipes.secure import SecureGenerator
+from victims.recipes.variation import augmented, mislabelled
 
 
 def data(classes=2, n=8, shape=(1, 12, 12)):
@@ -62,7 +73,7 @@ def test_strides_follow_the_same_flow(monkeypatch):
     images = torch.tensor(digits()[0][:64, None]) / 255
     victim, labels = Mlp(width=64, stop_loss=1e-3), torch.arange(64) % 2
     strided = victim.train(images, labels, 2, 0)
-    monkeypatch.setattr(flow, "STRIDING_N", 1000)
+    monkeypatch.setattr(flow, "MIN_STRIDING_N", 1000)
     single = victim.train(images, labels, 2, 0)
     ours, theirs = (each.model[1][1].weight for each in (strided, single))
     assert 0 < (ours - theirs).norm() < 0.1 * theirs.norm()
@@ -172,7 +183,7 @@ def test_backbone_stays_frozen(pretrained):
 
 def test_label_noise_changes_that_share():
     labels = torch.arange(50) % 5
-    assert (corrupt(labels, 5, 0.2) != labels).sum() == 10
+    assert (mislabelled(labels, 5, 0.2) != labels).sum() == 10
 
 
 def test_defences():
@@ -194,6 +205,95 @@ def test_dp_sgd_spends_its_budget_on_noise():
     assert tight.model[1][1].weight.std() > 5 * loose.model[1][1].weight.std()
     with pytest.raises(ValidationError, match="the mean is private"):
         Mlp(dp_epsilon=1.0, optimizer="sgd", max_steps=10)
+
+
+PRIVATE = {"optimizer": "sgd", "center": 0.5, "max_steps": 3, "batch_size": 4, "dp_epsilon": 1.0}
+
+
+@pytest.mark.parametrize("defence", [{"max_steps": 1, "weight_noise": 1.0}, PRIVATE])
+def test_protective_randomness_repeats_and_owes_nothing_to_pytorchs_generator(defence):
+    """Training from a start that is fixed, while PyTorch's generator is in different states."""
+    pytest.importorskip("opacus")
+
+    def weights(state, seed=0):
+        class FixedStart(Mlp):
+            def build(self, input_shape, outputs):
+                torch.manual_seed(0)
+                network = super().build(input_shape, outputs)
+                torch.manual_seed(state)
+                return network
+
+        return FixedStart(width=16, **defence).train(*data(), seed).model[1][1].weight
+
+    first = weights(state=1)
+    assert torch.equal(first, weights(state=2))
+    assert not torch.equal(first, weights(state=1, seed=2**32))  # to PyTorch, the same seed
+
+
+def test_secure_noise_is_gaussian_and_needs_the_whole_training_set():
+    images, labels, _ = data()
+    other = images.clone()
+    other[-1, 0, -1, -1] += 1 / 255
+    noise, other_noise = (
+        SecureGenerator.for_noise(0, each, labels).normal(torch.Size([20_000]), 3.0)
+        for each in (images, other)
+    )
+    assert stats.kstest(noise.numpy(), stats.norm(0, 3).cdf).pvalue > 0.01
+    assert abs(stats.pearsonr(noise, other_noise).statistic) < 0.03
+
+
+@pytest.mark.filterwarnings("ignore:Optimal order")
+def test_dp_sgd_adds_the_noise_that_it_accounts_for():
+    accounting = pytest.importorskip("opacus.accountants.utils")
+    options = PRIVATE | {"max_steps": 1, "learning_rate": 1.0, "dp_clip": 2.0}
+    trained = Mlp(width=200, **options).train(*data(), 0)
+    change = trained.model[1][1].weight - trained.initial_model[1][1].weight
+    multiplier = accounting.get_noise_multiplier(
+        target_epsilon=1.0, target_delta=1e-5, sample_rate=0.5, steps=1, accountant="rdp"
+    )
+    assert change.std().item() == pytest.approx(multiplier * 2.0 / 4, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("epochs", 5),
+        ("dropout", 0.5),
+        ("augment", ["flip"]),
+        ("init", "secure"),
+        ("scale", 0.5),
+        ("schedule", "cosine"),
+        ("precision", "float16"),
+    ],
+)
+def test_a_plugins_default_for_a_training_option_is_used(name, value):
+    class Plain(Victim):
+        optimizer: str = "sgd"
+        max_steps: int = 3
+
+        def build(self, input_shape, outputs):
+            return Mlp(width=8, init="default").build(input_shape, outputs)
+
+    own = create_model("Own", __base__=Plain, **{name: (type(value), value)})
+    declared, given, without = (
+        victim.train(*data(), 0).model(data()[0])
+        for victim in (own(), Plain(**{name: value}), Plain())
+    )
+    assert torch.equal(declared, given) and not torch.equal(declared, without)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("epochs", 5, "need optimizer"),
+        ("schedule", "step", "schedule is a training option, and cannot be 'step'"),
+        ("augment", True, "Rename the field"),
+        ("dropout", True, "Rename the field"),
+    ],
+)
+def test_a_plugins_default_that_training_cannot_use_is_refused(name, value, cause):
+    with pytest.raises(ValidationError, match=cause):
+        create_model("Own", __base__=Mlp, **{name: (type(value), value)})()
 
 
 def tiny_transformer(folder):

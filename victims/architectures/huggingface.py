@@ -1,4 +1,4 @@
-"""A pretrained Hugging Face classifier under a new head, with the face of a timm model."""
+"""A pretrained Hugging Face classifier under a new head, with the methods of a timm model."""
 
 import inspect
 from typing import Any
@@ -21,8 +21,9 @@ class HuggingFaceClassifier(nn.Module):
                 nn.init.normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
         # Some transformers take a size other than their own only if they are told to.
-        told = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if told else {}
+        self.options = {}
+        if "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters:
+            self.options["interpolate_pos_encoding"] = True
 
     def get_classifier(self) -> nn.Module:
         head: nn.Module = self.model.classifier

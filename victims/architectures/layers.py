@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from victims.recipes.inputs import Embedder
+from victims.model import Embedder
 
 
 def dense_layers(
     sizes: list[int], first_bias: bool, hidden_bias: bool, small_std: float | None
 ) -> list[nn.Module]:
-    """Linear layers with ReLUs between them; the last never has a bias."""
+    """Build linear layers with ReLUs between them. The last never has a bias."""
     biases = [first_bias, *[hidden_bias] * (len(sizes) - 3), False]
     linears = [nn.Linear(a, b, bias) for (a, b), bias in zip(pairwise(sizes), biases, strict=True)]
     if small_std is not None:
@@ -24,19 +24,22 @@ def dense_layers(
 
 
 def convolutions(colours: int, channels: int, second_bias: bool, kaiming: bool) -> list[nn.Module]:
+    """Build two 3×3 convolutions with ReLUs, the second with stride 2, and flatten their maps."""
     first = nn.Conv2d(colours, channels, 3, padding=1)
     second = nn.Conv2d(channels, channels, 3, stride=2, padding=1, bias=second_bias)
-    for convolution in (first, second) if kaiming else ():
-        nn.init.kaiming_normal_(convolution.weight)
-        if convolution.bias is not None:
-            nn.init.zeros_(convolution.bias)
+    if kaiming:
+        for convolution in (first, second):
+            nn.init.kaiming_normal_(convolution.weight)
+            if convolution.bias is not None:
+                nn.init.zeros_(convolution.bias)
     return [first, nn.ReLU(), second, nn.ReLU(), nn.Flatten()]
 
 
 def small_resnet(colours: int, channels: int, outputs: int) -> nn.Module:
+    """Build a ResNet of three blocks. The later two halve the side and double the channels."""
     from torchvision.models.resnet import BasicBlock
 
-    def halve(width: int) -> nn.Module:
+    def downsampling_block(width: int) -> nn.Module:
         shortcut = nn.Sequential(
             nn.Conv2d(width, 2 * width, 1, stride=2, bias=False), nn.BatchNorm2d(2 * width)
         )
@@ -48,16 +51,16 @@ def small_resnet(colours: int, channels: int, outputs: int) -> nn.Module:
         nn.BatchNorm2d(channels),
         nn.ReLU(),
         BasicBlock(channels, channels),
-        halve(channels),
-        halve(2 * channels),
+        downsampling_block(channels),
+        downsampling_block(2 * channels),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(4 * channels, outputs),
     )
 
 
-def timm_model(architecture: str, size: int | None, **options: Any) -> Any:
-    """timm's model. One with a fixed input size is made for `size`, if that is given."""
+def create_timm_model(architecture: str, size: int | None, **options: Any) -> Any:
+    """Create timm's model. One with a fixed input size is made for `size`, if that is given."""
     import timm
 
     config: Any = timm.get_pretrained_cfg(architecture)
@@ -65,10 +68,11 @@ def timm_model(architecture: str, size: int | None, **options: Any) -> Any:
     return timm.create_model(architecture, **options, **sized)
 
 
-def timm_network(
+def untrained_timm_network(
     architecture: str, input_shape: tuple[int, ...], outputs: int, resize: int | None
 ) -> nn.Module:
-    network = timm_model(architecture, resize, in_chans=input_shape[0], num_classes=outputs)
+    """Build timm's architecture, behind a layer that enlarges the images if they need it."""
+    network = create_timm_model(architecture, resize, in_chans=input_shape[0], num_classes=outputs)
     if resize is None and network.pretrained_cfg.get("fixed_input_size"):
         resize = network.pretrained_cfg["input_size"][-1]
     sized: nn.Module = network
@@ -76,14 +80,14 @@ def timm_network(
 
 
 class FrozenBackbone(Embedder):
-    """Pixels to a pretrained network's embedding, centred by `mean`. It never trains."""
+    """Maps pixels to a pretrained network's embedding, centred by `mean`. It never trains."""
 
     pixel_mean: Tensor
     pixel_std: Tensor
 
     def __init__(self, architecture: str, size: int) -> None:
         super().__init__()
-        network = timm_model(architecture, size, pretrained=True, num_classes=0)
+        network = create_timm_model(architecture, size, pretrained=True, num_classes=0)
         self.network = network.requires_grad_(False).eval()
         self.size = size
         self.width = getattr(network, "head_hidden_size", network.num_features)

@@ -1,13 +1,14 @@
-"""Checks of model names. Those of timm's suggest the nearest one."""
+"""Checks of the names of models. Each returns the name, or says what is wrong with it."""
 
 from difflib import get_close_matches
 from functools import cache
 from importlib.util import find_spec
 
-HUB = "hf:"
+HUB_PREFIX = "hf:"
 
 
 def known_to_timm(architecture: str) -> str:
+    """Check that timm has the architecture, and the weights that a tag after its dot names."""
     import timm
 
     if not timm.is_model(architecture):
@@ -17,6 +18,7 @@ def known_to_timm(architecture: str) -> str:
 
 
 def pretrained_in_timm(architecture: str) -> str:
+    """Check that timm has pretrained weights of that name."""
     import timm
 
     family = known_to_timm(architecture.partition(".")[0])
@@ -30,15 +32,15 @@ def pretrained_in_timm(architecture: str) -> str:
 
 
 @cache
-def pretrained(architecture: str) -> str:
-    """A timm model, or `hf:` and the name or folder of a Hugging Face one."""
-    if not architecture.startswith(HUB):
+def pretrained_in_timm_or_hub(architecture: str) -> str:
+    """Check a timm model, or `hf:` and the name or folder of a Hugging Face one."""
+    if not architecture.startswith(HUB_PREFIX):
         return pretrained_in_timm(architecture)
     if not find_spec("transformers"):
         raise ValueError('it needs transformers: install the extra, as in pip install ".[hf]"')
     import transformers
 
-    name = architecture.removeprefix(HUB)
+    name = architecture.removeprefix(HUB_PREFIX)
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:

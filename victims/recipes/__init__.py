@@ -1,1 +1,1 @@
-"""How a victim is trained, and the defences."""
+"""The recipe half of a victim: its options, how it is trained, and the defences."""
