@@ -41,9 +41,7 @@ def _setting(victim: Choice, grid: Grid, catalog: Catalog, device: str) -> Setti
     )
 
 
-def all_settings(
-    grid: Grid, catalog: Catalog, attack_count: int, device: str = "cpu"
-) -> list[Setting]:
+def all_settings(grid: Grid, catalog: Catalog, attack_count: int, device: str) -> list[Setting]:
     settings = []
     victims = expand("victim", grid.victims, catalog)
     supplied = [each for each in victims if isinstance(each.component.instance(), Supplied)]

@@ -1,6 +1,5 @@
-"""Where jobs go: one after another on this machine, or to the workers of a Dask cluster."""
+"""Where jobs go: to sandboxes on this machine, or to the workers of a Dask cluster."""
 
-import logging
 import queue
 import threading
 import warnings
@@ -66,9 +65,6 @@ class LocalWorkers:
             self._free.get().give_back(BETWEEN_RUNS if waits else 0)
 
 
-Serial = LocalWorkers
-
-
 def _run_on_worker(job: Job, conditions: Conditions) -> Outcome:
     from distributed import get_worker
 
@@ -89,7 +85,7 @@ def _run_on_worker(job: Job, conditions: Conditions) -> Outcome:
 def require_dask() -> None:
     if not find_spec("distributed"):
         raise InputError(
-            "--workers and --scheduler need Dask: install trainrecon with its extra, "
+            "--scheduler needs Dask: install trainrecon with its extra, "
             'as in pip install ".[cluster]"'
         )
 
@@ -97,27 +93,12 @@ def require_dask() -> None:
 class Cluster:
     """Jobs and results travel inside the tasks, so losing a worker loses only its running job."""
 
-    def __init__(self, conditions: Conditions, workers: int | None, scheduler: str | None) -> None:
-        from distributed import Client, LocalCluster
+    def __init__(self, conditions: Conditions, scheduler: str) -> None:
+        from distributed import Client
 
         self._conditions = conditions
-        # The work is done in sandbox processes, so local workers need only be threads.
-        self._local = workers and LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            processes=False,
-            protocol="tcp://",
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            worker_dashboard_address=None,
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-        )
         try:
-            self._client = Client(
-                self._local or scheduler, timeout=CONNECT_SECONDS, set_as_default=False
-            )
+            self._client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach the scheduler {scheduler}: {describe(error)}") from None
         self._futures: set[Any] = set()
@@ -150,13 +131,10 @@ class Cluster:
             self._client.cancel(list(self._futures))
             self._client.run(close_idle, on_error="ignore")
         self._client.close()
-        if self._local:
-            self._local.close()
-            close_idle()
 
 
 def start_executor(conditions: Conditions, workers: int | None, scheduler: str | None) -> Executor:
     """The cluster at `scheduler` if there is one, else workers on this machine."""
     if scheduler:
-        return Cluster(conditions, None, scheduler)
+        return Cluster(conditions, scheduler)
     return LocalWorkers(conditions, workers or 1)

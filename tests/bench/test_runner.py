@@ -127,6 +127,24 @@ def test_keys_follow_the_datas_content(grid, data_file, tmp_path):
     assert keys[0] == keys[1] != keys[2]
 
 
+def test_a_gpu_shares_no_key_with_the_cpu(grid):
+    from bench.planning.plan import exposure_key, score_key
+    from bench.planning.request import prepare
+
+    def keys(device):
+        (cell,) = prepare(grid, None, [], device=device).cells
+        return {cell.setting.key, exposure_key(cell.setting), cell.key, score_key(cell)}
+
+    assert keys("cuda") == keys("cuda:1") and keys("cuda").isdisjoint(keys("cpu"))
+
+
+def test_a_dry_run_for_a_gpu_finds_nothing_stored_by_the_cpu(no_report, cli, grid_file):
+    bench.run(path := grid_file(), out=path.parent / "out", threads=1, quiet=True)
+    flags = "run", "--grid", path, "--out", "out", "--dry-run"
+    assert "1 cells, 1 stored" in cli(*flags)[1]
+    assert "1 cells, 0 stored" in cli(*flags, "--device", "cuda")[1]
+
+
 def test_any_damage_to_a_record_is_noticed(tmp_path):
     store = Store(tmp_path)
     store.save("shelf", "key", Record({"a": 1}, {"x": np.arange(4.0)}))
@@ -296,13 +314,13 @@ def test_a_cluster_that_loses_a_worker(reference, held_run, tmp_path):
     assert_same_scores(tmp_path / "out", reference)
 
 
-def test_local_workers_listen_on_loopback_only(held_run, tmp_path):
-    pytest.importorskip("distributed")
-    run = subprocess.Popen(command(*held_run[0], "--workers", 2, "--seed", 0, "--attack", "held"))
-    wait_for((tmp_path / "begun").exists)
-    process = psutil.Process(run.pid)
-    hosts = {c.laddr.ip for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
-    children = process.children(recursive=True)
+def test_local_workers_run_at_once_and_open_no_port(reference, held_run, tmp_path):
+    begun = tmp_path / "begun"
+    run = subprocess.Popen(command(*held_run[0], "--workers", 2))
+    wait_for(lambda: begun.exists() and len(begun.read_text().split()) == 2)
+    children = psutil.Process(run.pid).children(recursive=True)
+    sockets = [c for each in (psutil.Process(run.pid), *children) for c in each.net_connections()]
     (tmp_path / "hold").unlink()
     assert run.wait(120) == 0
-    assert hosts == {"127.0.0.1"} and not any(map(alive, children))
+    assert not sockets and not any(map(alive, children))
+    assert_same_scores(tmp_path / "out", reference)
