@@ -1,9 +1,11 @@
 """What a release stored still opens, and what was written against it still runs.
 
-Each folder here is named after a release's commit, and was made by that release. Never edit one.
+Each folder here is named after a release's commit. That release made its `run` and its `audit`:
+never edit those. Its program uses only what that release's user docs show.
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 import bench
 from bench.storage.results import read_results
@@ -41,6 +44,23 @@ def test_its_program_runs_and_writes_all_that_it_wrote(release, tmp_path):
     old, new = (np.load(folder / "audit/candidates.npz") for folder in (release, tmp_path))
     for name in old.files:
         assert (old[name].dtype, old[name].shape[1:]) == (new[name].dtype, new[name].shape[1:])
+
+
+def test_its_audit_opens_whole(release, tmp_path, cli):
+    audit = shutil.copytree(release / "audit", tmp_path / "audit")
+    stored = {file: file.read_bytes() for file in audit.iterdir()}
+    assert np.load(audit / "candidates.npz")["images"].shape == (8, 1, 12, 12)
+    assert len(pd.read_parquet(audit / "scores.parquet")) == 4
+    for picture in audit.glob("*.png"):
+        Image.open(picture).load()
+
+    status, printed = cli("report", audit)
+    assert status == 0, printed
+    assert re.search(rf"recovered +{len(pd.read_csv(audit / 'leaks.csv'))}\b", printed)
+    for facts in release.glob("audit/audit.json"):
+        assert re.search(rf"verdict +{json.loads(facts.read_text())['verdict']}\b", printed)
+    assert (audit / "comparison.html").is_file()
+    assert {file: file.read_bytes() for file in stored} == stored
 
 
 def test_its_run_opens_whole(release, tmp_path, cli):

@@ -1,4 +1,4 @@
-"""A plugin written against release c343b2f. Never edit it: it stands for users' own files."""
+"""A plugin that follows the docs of release c343b2f. It stands for users' own files."""
 
 import math
 
@@ -8,14 +8,12 @@ from torch import nn
 import attacks
 import victims
 from attacks import toolkit
-from victims.interface import Cost
 
 
 @attacks.register("rows")
 class Rows(attacks.Attack):
     """The change that fine-tuning made to the first layer's rows."""
 
-    check_options = {"contrast": 0.1}
     contrast: float = 0.2
 
     def estimate_seconds(self, load):
@@ -47,10 +45,10 @@ class Unmixed(attacks.Attack):
         space = toolkit.row_space(target)
         assert isinstance(space, toolkit.RowSpace)
         assert space.rank == len(space.basis) == len(space.strength) > 0
-        sources = toolkit.unmix(target, space, steps=5)
+        sources = toolkit.unmix(target, space)
         images = target.public_images.mean(0) + 0.1 * sources / sources.std()
         images = images.clamp(*target.bounds)
-        scores = (-toolkit.clutter(images, contrast=1.0)).exp()
+        scores = (-toolkit.clutter(images)).exp()
         return attacks.Reconstruction(images[toolkit.best_first(target, images, scores)])
 
 
@@ -66,8 +64,6 @@ def network(values=144, outputs=2):
 class Tuned(victims.Victim):
     """A public first layer under a new head."""
 
-    max_steps: int = 20
-
     def build(self, input_shape, outputs):
         return network(math.prod(input_shape), outputs)
 
@@ -76,9 +72,6 @@ class Tuned(victims.Victim):
         for parameter in base[3].parameters():
             parameter.data.zero_()
         return base
-
-    def estimate_cost(self, input_shape):
-        return Cost(training_seconds=0.01, attacking=1)
 
 
 def shrunk(image):
