@@ -1,22 +1,16 @@
 """The Python API: a whole grid, or one victim, attack and score at a time."""
 
-import contextlib
 import io
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 from PIL import Image
-from torch import nn
 
 from attacks import Attack, Reconstruction, Target
-from bench.audit.command import audit
-from bench.audit.output import Audit
-from bench.audit.request import AuditRequest
+from bench.audit.run import audit_model as audit_model
 from bench.datasets.split import Split, load_pool
 from bench.errors import InputError
 from bench.pipeline import steps
@@ -29,19 +23,8 @@ from bench.planning.supplied import Models, Supplied
 from bench.report import refresh_report
 from bench.running.session import execute
 from bench.storage.results import read_results
+from bench.torch_state import plain_torch
 from victims import TrainedVictim, Victim
-
-
-@contextlib.contextmanager
-def _plain_torch() -> Iterator[None]:
-    """With gradients and at full precision, even in the caller's `inference_mode` or `autocast`."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        for device in ("cpu", "cuda"):
-            if torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, enabled=False))
-        yield
 
 
 @dataclass(frozen=True)
@@ -73,7 +56,7 @@ class Scores:
     picture: Image.Image = field(repr=False)
 
 
-@_plain_torch()
+@plain_torch()
 def run(
     grid: str | Path | Mapping[str, Any] = "default",
     *,
@@ -116,62 +99,6 @@ def load(folder: str | Path, *, plugins: Sequence[str | Path] = ()) -> Results:
     return Results(**vars(read_results(Path(folder))), _plugins=_resolved(plugins))
 
 
-@_plain_torch()
-def audit_model(
-    model_or_path: nn.Module | str | Path,
-    input_shape: str | Sequence[int] | None = None,
-    out: str | Path | None = None,
-    *,
-    mean: Any = None,
-    std: Any = None,
-    resize: int | None = None,
-    model: str | None = None,
-    key: str | None = None,
-    output: str | int | None = None,
-    base: nn.Module | str | Path | None = None,
-    initial: nn.Module | Mapping[str, Any] | str | Path | None = None,
-    train_data: str | Path | None = None,
-    control_data: str | Path | None = None,
-    transform: Any = None,
-    augment: Any = (),
-    tolerate: float | None = None,
-    attacks: Sequence[RawEntry | Attack] = (),
-    plugins: Sequence[str | Path] = (),
-    candidates: int | None = None,
-    time_limit: float | None = None,
-    device: str = "cpu",
-    threads: int | None = None,
-    quiet: bool = False,
-) -> Audit:
-    """Audit as the command line does. A live module is copied; no `out` writes nothing."""
-    request = AuditRequest(
-        weights=model_or_path,
-        input_shape=input_shape,
-        out=Path(out) if out else None,
-        mean=mean,
-        std=std,
-        model=model,
-        key=key,
-        output=None if output is None else str(output),
-        base=base,
-        initial=initial,
-        resize=resize,
-        transform=transform,
-        augment=augment,
-        tolerate=tolerate,
-        train_data=Path(train_data) if train_data else None,
-        control_data=Path(control_data) if control_data else None,
-        attacks=attacks,
-        plugins=[Path(plugin) for plugin in plugins],
-        candidates=candidates,
-        time_limit=time_limit,
-        device=device,
-        threads=threads,
-        quiet=quiet,
-    )
-    return audit(request, time.monotonic())
-
-
 def _instance(kind: str, entry: Any, plugins: Sequence[str | Path]) -> Any:
     entry = str(entry) if isinstance(entry, Path) else entry
     if not isinstance(entry, str | dict):
@@ -180,7 +107,7 @@ def _instance(kind: str, entry: Any, plugins: Sequence[str | Path]) -> Any:
     return expand(kind, [given_entry(kind, entry, catalog)], catalog)[0].component.instance()
 
 
-@_plain_torch()
+@plain_torch()
 def train(
     dataset: Any,
     victim: RawEntry | Victim,
@@ -210,7 +137,7 @@ def _target(trial: Trial | StoredCell, knowledge: str = "weights") -> Target:
     return target_of(trial._models, *limits, knowledge, lambda: trial._split.spare())
 
 
-@_plain_torch()
+@plain_torch()
 def attack(
     trial: Trial | StoredCell, attack: RawEntry | Attack, *, plugins: Sequence[str | Path] = ()
 ) -> Reconstruction:
@@ -220,7 +147,7 @@ def attack(
     return steps.attack(chosen, target)
 
 
-@_plain_torch()
+@plain_torch()
 def score(
     trial: Trial | StoredCell, reconstruction: Reconstruction, *, exposure: bool = True
 ) -> Scores:

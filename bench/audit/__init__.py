@@ -1,1 +1,1 @@
-"""Auditing a checkpoint that we did not train; see docs/audit.md."""
+"""The audit of a user's own model: model and files → start → checks → result → verdict → pages."""

@@ -22,7 +22,6 @@ from bench.identity import digest, local_sources, sources_digest
 from bench.limits import MAX_N
 from bench.planning.supplied import FILES, PERHAPS_FILES, Models, Supplied, file_in
 from victims import register
-from victims.recipes.options import Recipe
 
 if TYPE_CHECKING:
     from bench.audit.request import AuditRequest
@@ -78,10 +77,7 @@ class Checkpoint(Supplied):
     transform: str | None = None
 
     @model_validator(mode="after")
-    def _is_as_given(self) -> Self:
-        for name, field in Recipe.model_fields.items():
-            if name != "augment" and getattr(self, name) != field.default:
-                raise ValueError(f"a checkpoint is not trained here, so it takes no {name}")
+    def _check_files_exist(self) -> Self:
         for name in FILES:
             if (path := getattr(self, name)) is not None and not os.path.exists(path):
                 raise ValueError(f"its {name} {path} does not exist")
@@ -114,7 +110,7 @@ class Checkpoint(Supplied):
         return AuditRequest(self.checkpoint, output=output, quiet=True, **same, **more)
 
     def models(self, device: str) -> Models:
-        from bench.audit.audited_model import load_audited
+        from bench.models.loading import load_audited
         from bench.pipeline.steps import seeded
 
         with seeded(device):
@@ -125,11 +121,11 @@ class Checkpoint(Supplied):
     def split(self, controls: Dataset) -> Split:
         import numpy as np
 
-        from bench.audit.audited_model import load_audited
-        from bench.audit.labels import label
-        from bench.audit.owner_data import read_owner_data
         from bench.datasets.arrays import as_pixels
         from bench.datasets.split import Pool, Split
+        from bench.models.data.classes import label
+        from bench.models.data.owner_data import read_owner_data
+        from bench.models.loading import load_audited
         from bench.pipeline.steps import seeded
 
         with seeded("cpu"), tempfile.TemporaryDirectory() as scratch:

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from bench.audit.attacking import Findings, Survey
-from bench.audit.evidence import Recovery
-from bench.audit.exposing import Exposing
-from bench.audit.membership import Membership
-from bench.audit.owner_data import OwnerData
+from bench.audit.checks.membership.measuring import Exposing
+from bench.audit.checks.membership.rule import Membership
+from bench.audit.checks.pictures.attacking import Findings, Survey
+from bench.audit.checks.pictures.matching import Recovery
+from bench.models.data.owner_data import OwnerData
 from bench.scoring.controls import FEW
 
 SUSPECT_FROM = 3  # candidates that runs agree on

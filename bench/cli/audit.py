@@ -10,6 +10,7 @@ import typer
 
 from bench.cli.options import Device, Plugins, Threads, option
 from bench.errors import InputError, unknown
+from bench.terminal import say, show_table, warn
 
 VERDICTS = ("leaks", "suspect", "nothing-found", "inconclusive")
 Text = str | None
@@ -79,8 +80,8 @@ def audit(
 
         with claimed(out):  # so that no earlier verdict is taken for this audit's
             raise InputError(f"--fail-on: {unknown('verdict', word, VERDICTS)}")
-    from bench.audit.command import audit as perform
     from bench.audit.request import AuditRequest
+    from bench.audit.run import audit as perform
 
     request = AuditRequest(
         weights=weights,
@@ -114,3 +115,24 @@ def audit(
     if result.verdict in failing:
         raise typer.Exit(3)
     raise typer.Exit(0 if result.summary["finished"] else 1)
+
+
+def names_an_audit(folders: list[Path]) -> bool:
+    """Whether any of the folders that `report` was given holds an audit."""
+    from bench.audit.pages.comparison import is_audit
+
+    return any(map(is_audit, folders))
+
+
+def compare_audits(folders: list[Path], out: Path | None, baseline: str | None) -> None:
+    """Do what `report` does for audits: set them side by side, on a page and in the terminal."""
+    from bench.audit.pages.comparison import Comparison
+
+    if baseline:
+        raise InputError("--baseline is for runs, and these are audits")
+    comparison = Comparison(folders)
+    page = comparison.write(out or folders[0])
+    show_table(["", *comparison.labels], comparison.rows)
+    for caution in comparison.cautions:
+        warn(caution)
+    say(f"Report: {page}")

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bench.cli.audit import audit
+from bench.cli.audit import audit, compare_audits, names_an_audit
 from bench.cli.options import Device, Plugins, Threads, option
 from bench.errors import InputError, unknown
 from bench.planning.packages import prefer_our_packages
@@ -158,22 +158,14 @@ def report(
     baseline: Baseline = None,
 ) -> None:
     """Rebuild a run's report, merge several runs into one, or set audits side by side."""
-    from bench.audit.comparison import Comparison, is_audit
     from bench.report import write_report
     from bench.report.merge import merge
     from bench.report.publishing import folder_of
     from bench.storage.folders import refuse_holding
     from bench.storage.results import read_results
 
-    if any(map(is_audit, folders)):
-        if baseline:
-            raise InputError("--baseline is for runs, and these are audits")
-        comparison = Comparison(folders)
-        page = comparison.write(out or folders[0])
-        show_table(["", *comparison.labels], comparison.rows)
-        for caution in comparison.cautions:
-            warn(caution)
-        return say(f"Report: {page}")
+    if names_an_audit(folders):
+        return compare_audits(folders, out, baseline)
     runs = [read_results(folder_of(folder)) for folder in folders]
     own = [folder for folder in folders if folder.exists()]
     out = out or (own[0] if own else Path(f"results/{folders[0]}-published"))

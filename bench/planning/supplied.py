@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bench.datasets.interface import Dataset
-from victims import Victim
+from victims.interface import BaseVictim
+from victims.recipes.options import Augmentation
 
 if TYPE_CHECKING:
     from torch import nn
@@ -31,11 +32,12 @@ class Models:
     num_classes: int
 
 
-class Supplied(Victim):
+class Supplied(BaseVictim):
     """Its dump holds `sha256`, the hash of the model's files, and only the names of its paths."""
 
     train_data: str
     control_data: str | None = None
+    augment: list[Augmentation] = []  # what its training did, which informs its exposure
 
     @abstractmethod
     def models(self, device: str) -> Models: ...
@@ -47,9 +49,6 @@ class Supplied(Victim):
     @abstractmethod
     def code_files(self) -> list[Path]:
         """The user's Python files that it runs."""
-
-    def build(self, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
-        raise TypeError("this victim comes trained, and is loaded by `models`")
 
 
 def file_in(value: object) -> tuple[str, str]:

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import nn
 
-from bench.audit.audited_model import load_audited
 from bench.audit.request import AuditRequest
+from bench.models.loading import load_audited
 from tests.conftest import digits
 
 SHAPE = ["--input-shape", "1x28x28"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bench.audit.epsilon import epsilon_at_least
+from bench.audit.checks.membership.epsilon import epsilon_at_least
 
 
 def bounds(draw, runs, members=300, controls=700):

@@ -7,10 +7,10 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import bench
-from bench.audit.owner_data import read_owner_data
 from bench.audit.request import AuditRequest
 from bench.datasets.arrays import as_pixels
 from bench.datasets.files import read_folder
+from bench.models.data.owner_data import read_owner_data
 from tests.audit.conftest import loaded, write_folder
 from tests.conftest import TINY, digits
 

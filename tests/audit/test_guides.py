@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import bench
-from bench.audit import advice
+from bench.audit.pages import advice
 from tests.audit.conftest import write_folder
 from tests.conftest import Photos, digits
 
@@ -47,13 +47,13 @@ def test_the_guide_finds_the_leak(cli, tmp_path, monkeypatch, pretrained):
     assert names["result"].verdict != "nothing-found" and cli(*compare)[0] == 0
 
 
-@pytest.mark.filterwarnings("ignore")  # Opacus warns of its generator, as the page does
+@pytest.mark.filterwarnings("ignore")  # of backward hooks, from Opacus
 def test_the_private_head_passes(cli, tmp_path, monkeypatch):
     """A backbone of random weights on digits stands in for DINOv2 on photographs."""
     pytest.importorskip("opacus")
     transformers = pytest.importorskip("transformers")
-    for index, (image, label) in enumerate(zip(*(each[:1000] for each in digits()), strict=True)):
-        folder = tmp_path / "photos" / ("train" if index < 300 else "unseen") / str(label)
+    for index, (image, label) in enumerate(zip(*(each[:2000] for each in digits()), strict=True)):
+        folder = tmp_path / "photos" / ("train" if index < 600 else "unseen") / str(label)
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{index}.png")
     torch.manual_seed(0)
@@ -63,7 +63,6 @@ def test_the_private_head_passes(cli, tmp_path, monkeypatch):
     scale = {"image_mean": [0.13] * 3, "image_std": [0.3] * 3}
     transformers.ViTImageProcessor(size=14, **scale).save_pretrained(tmp_path / "base")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(secrets, "randbits", lambda _: 0)
     monkeypatch.setattr(secrets, "SystemRandom", lambda: random.Random(0))
     exec(blocks("practice.md", "python")[0].replace("facebook/dinov2-small", "base"), {})
     command = ["base" if "dinov2" in word else word for word in blocks("practice.md", "sh")[0]]
@@ -86,7 +85,7 @@ def test_the_advice_gives_the_published_costs():
 
 
 def test_no_time_to_read_the_controls_is_not_bad_input(tmp_path, monkeypatch):
-    monkeypatch.setattr("bench.audit.command.OPENING", -1.0)  # so one file of each set is read
+    monkeypatch.setattr("bench.audit.run.OPENING", -1.0)  # so one file of each set is read
     images = Photos().load()[0].transpose(0, 2, 3, 1)
     write_folder(tmp_path / "train", images[:4])
     write_folder(tmp_path / "unseen", images[4:24])

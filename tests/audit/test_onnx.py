@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from bench import InputError
-from bench.audit.loading.onnx_operators import OPERATORS
+from bench.models.onnx.operators import OPERATORS
 from tests.audit.conftest import loaded, network
 from tests.audit.test_libraries import small_resnet, tuned
 

@@ -11,11 +11,12 @@ from torch import nn
 
 import bench
 from attacks import Attack, Reconstruction
-from bench.audit import evidence, exposing
-from bench.audit.owner_data import read_owner_data
+from bench.audit.checks.membership import measuring as exposing
+from bench.audit.checks.pictures import matching as evidence
 from bench.audit.request import AuditRequest
 from bench.datasets import npz, stack
 from bench.errors import InputError
+from bench.models.data.owner_data import read_owner_data
 from tests.audit.conftest import fitted, loaded, network, write_folder
 from tests.conftest import digits
 

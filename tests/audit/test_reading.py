@@ -12,8 +12,8 @@ from torch import nn
 import bench
 from attacks import Attack, Reconstruction
 from bench import InputError
-from bench.audit.numbering import unusual_numbering, usual_numberings
 from bench.datasets.files import read_files
+from bench.datasets.numbering import unusual_numbering, usual_numberings
 from bench.datasets.trees import split_in
 from tests.audit.conftest import fitted, network, write_folder
 from tests.audit.test_checkpoints import Giving

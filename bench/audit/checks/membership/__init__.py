@@ -1,0 +1,1 @@
+"""Whether the weights tell training files (members) from controls (non-members)."""

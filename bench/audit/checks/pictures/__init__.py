@@ -1,0 +1,1 @@
+"""Whether attacks rebuild training images, or their embeddings, from the weights."""

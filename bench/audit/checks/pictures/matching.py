@@ -1,0 +1,173 @@
+"""What the candidates say about the owner's files, after the attacks have ended."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.stats import fisher_exact
+
+from attacks import Target
+from bench.audit.checks.pictures.attacking import Findings
+from bench.datasets.stack import Stack
+from bench.models.data.owner_data import Images, OwnerData
+from bench.scoring.identifying import RIVAL_RATIO
+from bench.scoring.images import (
+    NEAR_EXACT_SSIM,
+    Matches,
+    Tick,
+    decoy_count,
+    likenesses,
+    match_decoys,
+    match_images,
+    unmatched,
+)
+from bench.scoring.pictures import gallery
+from bench.scoring.vectors import embedding_columns
+
+CHANCE = 0.005  # a count that the decoys would give less often than this is a leak
+UNMISTAKABLE = 0.25  # a match so much nearer to its file than to any control is a leak by itself
+MOST_DECOY_SETS, ENOUGH_DECOYS = 10, 200
+# Matching's seconds on one core, for each value of an image: of a file, a candidate, and a pair.
+PER_FILE, PER_CANDIDATE, PER_PAIR = 8e-8, 2e-6, 1e-10
+FEWEST_FILES, FEWEST_CANDIDATES = 100, 20  # of a sample
+MARKS = ("recovered", "identified")
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """`clear` says that decoys do not explain the matches. So does `embeddings_clear` of its own.
+
+    `generic` says that they would be clear, but fit other training files as well as their own.
+    `sample` says what was matched, if there was no time for all.
+    """
+
+    matches: Matches
+    decoys: Matches
+    clear: bool
+    generic: bool
+    picture: bytes
+    embeddings: np.ndarray | None = None
+    false_embeddings: int = 0
+    embeddings_clear: bool = False
+    sample: str | None = None
+
+    @property
+    def worth(self) -> tuple[bool, int, float]:
+        """For comparing two ways to prepare the same files."""
+        own = self.matches
+        found = own.identified.sum() + own.recovered.sum()
+        return self.clear, int(found), float(own.ssim[own.identified].sum())
+
+
+def _beyond(own: np.ndarray, groups: np.ndarray, decoys: np.ndarray) -> bool:
+    """A group of copies counts once."""
+    found, distinct = len(set(groups[own])), len(set(groups))
+    counts = [[found, distinct - found], [decoys.sum(), (~decoys).sum()]]
+    return bool(fisher_exact(counts, "greater").pvalue < CHANCE)
+
+
+def _unmistakable(matches: Matches) -> np.ndarray:
+    near = 1 - matches.ssim < UNMISTAKABLE * (1 - matches.rival_ssim)
+    return near & (matches.ssim >= NEAR_EXACT_SSIM)
+
+
+def _clear(matches: Matches, groups: np.ndarray, decoys: list[Matches], kept: np.ndarray) -> bool:
+    if (_unmistakable(matches) & kept).any() and not any(_unmistakable(e).any() for e in decoys):
+        return True
+    passed = {mark: np.concatenate([getattr(each, mark) for each in decoys]) for mark in MARKS}
+    return any(_beyond(getattr(matches, mark) & kept, groups, passed[mark]) for mark in MARKS)
+
+
+def _singled_out(members: Images, candidates: np.ndarray, matches: Matches) -> np.ndarray:
+    """Whether each match also beats the other training files, which are of its own source."""
+    rows, kept = np.flatnonzero(matches.identified), np.zeros(len(members.names), bool)
+    table = likenesses(members.pixels, candidates[matches.identifying[rows]])
+    rivals = np.where(members.groups[:, None] == members.groups[rows], -1, table).max(0)
+    kept[rows] = 1 - table[rows, np.arange(len(rows))] < RIVAL_RATIO * (1 - rivals)
+    return kept
+
+
+def _recover(
+    members: Images, controls: Stack, found: Findings, target: Target, unlike: bool, tick: Tick
+) -> Recovery:
+    count, groups = len(members.names), members.groups
+    matches, every = (
+        match_images(members.pixels, controls, found.images, tick),
+        np.ones(count, bool),
+    )
+    decoys = [match_decoys(count, controls, found.images, tick)]
+    step = decoy_count(count, len(controls))
+    # A few decoys cannot show that a small count is beyond chance, so more are drawn as needed.
+    while not (clear := _clear(matches, groups, decoys, every)) and matches.identified.any():
+        drawn = step * len(decoys)
+        if len(decoys) == MOST_DECOY_SETS or drawn + step > min(ENOUGH_DECOYS, len(controls)):
+            break
+        turned = controls.take(np.roll(np.arange(len(controls)), -drawn))
+        decoys.append(match_decoys(step, turned, found.images, tick))
+    generic = clear and unlike
+    if generic:
+        generic = not _clear(matches, groups, decoys, _singled_out(members, found.images, matches))
+    picture = gallery(members.pixels, controls, found.images, matches)
+    recovery = Recovery(matches, decoys[0], clear and not generic, generic, picture)
+    if found.embeddings is not None and (
+        columns := embedding_columns(target.model, members.pixels, controls, found.embeddings)
+    ):
+        own, false = (each["embedding_recovered"] for each in columns)
+        beyond = _beyond(own, groups, false)
+        return replace(
+            recovery, embeddings=own, false_embeddings=int(false.sum()), embeddings_clear=beyond
+        )
+    return recovery
+
+
+def matching_seconds(data: OwnerData, candidates: int) -> float:
+    """At a guess."""
+    files = len(data.members.names) + 2 * len(data.controls.names)
+    matched = min(candidates, len(data.members.names))
+    work = files * (PER_FILE + candidates * PER_PAIR) + matched * PER_CANDIDATE
+    return work * math.prod(data.members.pixels.shape[1:]) * bool(candidates)
+
+
+def _spread(recovery: Recovery, rows: np.ndarray, count: int) -> Recovery:
+    """With an entry for each of `count` files, from those of a sample."""
+    matches, embeddings = unmatched(count), None
+    for name, values in vars(recovery.matches).items():
+        getattr(matches, name)[rows] = values
+    if recovery.embeddings is not None:
+        embeddings = np.isin(np.arange(count), rows[recovery.embeddings])
+    return replace(recovery, matches=matches, embeddings=embeddings)
+
+
+def recoveries(
+    data: OwnerData, found: Findings, target: Target, unlike: bool, end: float, tick: Tick
+) -> Iterator[Recovery]:
+    """The one of all files; or, if time is short, those of ever larger random samples.
+
+    `unlike` says that the controls lack a class or differ in source, and so are weak rivals.
+    """
+    members, controls = data.members, data.controls.pixels
+    count, order = len(members.names), np.random.default_rng(0).permutation(len(members.names))
+    share = min(
+        1, (end - time.monotonic()) / (2 * matching_seconds(data, len(found.images)) + 1e-9)
+    )
+    while True:
+        began, rows = time.monotonic(), np.sort(order[: max(FEWEST_FILES, int(share * count))])
+        rivals = controls.take(slice(max(FEWEST_FILES, int(share * len(controls)))))
+        best = found.images[: max(FEWEST_CANDIDATES, int(share * len(found.images)))]
+        arguments = members.take(rows), rivals, replace(found, images=best), target, unlike, tick
+        recovery = _recover(*arguments)
+        if (len(rows), len(rivals), len(best)) == (count, len(controls), len(found.images)):
+            yield recovery
+            return
+        sample = (
+            f"Time was short, so only the first {len(best)} candidates were matched, to a random "
+            f"sample of {len(rows)} training files and {len(rivals)} controls."
+        )
+        yield replace(_spread(recovery, rows, count), sample=sample)
+        now = time.monotonic()
+        growth = 0.6 * (end - now) / (now - began)
+        if growth < min(1.5, 1 / share):
+            return
+        share = min(1, share * growth)

@@ -1,1 +1,0 @@
-"""From a stranger's files to a module. No code from them ever runs."""

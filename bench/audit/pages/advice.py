@@ -1,0 +1,53 @@
+"""What to do next, given what was found. It quotes nothing of the user's.
+
+The costs are those of docs/practice.md, and a test holds the heads' to the published results.
+"""
+
+from bench.audit.pages.overview import Facts
+
+PRIVATE_HEAD = (
+    "Freeze a strong public backbone, and train only its head, with differential privacy (DP-SGD "
+    "at ε = 4). On our 120 photographs that took exposure from 100% to 2.5%, and accuracy from "
+    "85% to 81%. The code is in docs/practice.md."
+)
+FROZEN_ALONE = "Freezing the backbone is not enough by itself: a plain head still exposed 84%."
+FROM_SCRATCH = (
+    "Retrain with differential privacy (DP-SGD), the only remedy with a guarantee. On our 100 "
+    "digits, ε = 8 took the recovered images from 91 to 0, and accuracy from 79% to 74%."
+)
+SECURE_START = (
+    "The starting weights were computed from these, which makes the leak far worse. Draw them from "
+    "a secure generator, as docs/practice.md shows. That costs no accuracy, and took our recovered "
+    "images from 100 to 29, so it is not enough by itself."
+)
+SAME_SOURCE = (
+    "The controls differ in source from the training files. For a clean measure, set aside a "
+    "random part of one collection before you train."
+)
+COMPARE = "Audit again, and set the two side by side: trainrecon report BEFORE AFTER."
+GIVE_FILES = "Give --train-data and --control-data, to see which files leak and to test membership."
+
+
+def _remedies(facts: Facts) -> list[str]:
+    if facts["fine_tuned"]:
+        return [PRIVATE_HEAD, FROZEN_ALONE]
+    return [FROM_SCRATCH, *[SECURE_START] * facts["start_rewound"]]
+
+
+def advice(facts: Facts) -> list[str]:
+    verdict, found, blind = facts["verdict"], facts["found"], "files" not in facts
+    source = [SAME_SOURCE] * bool(facts.get("source_auc"))
+    if verdict == "leaks":
+        private = "it is private which images were used" if found == ["membership"] else None
+        hold = f"Hold these weights back if {private or 'the training images are private'}."
+        return [hold, *_remedies(facts), *source, COMPARE]
+    if verdict == "suspect":
+        return [
+            "Hold these weights back, and look at the candidates.",
+            GIVE_FILES,
+            *_remedies(facts),
+        ]
+    if verdict == "inconclusive":
+        return ["Do not read this as a pass. Remove the causes, and audit again.", *source]
+    keep = "Keep summary.html with the release, and audit again after every retraining."
+    return [GIVE_FILES, keep] if blind else [keep]

@@ -1,0 +1,150 @@
+"""An audit's two pages: report.html for its owner, and summary.html for anyone."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from bench.audit.checks.pictures.attacking import CONFIDENT
+from bench.audit.pages.curves import svg_points
+from bench.audit.pages.figures import figures
+from bench.audit.pages.overview import Facts, answers
+from bench.audit.pages.rendering import render
+from bench.audit.verdict import Evidence, quoting
+from bench.datasets.arrays import as_pixels
+from bench.datasets.fitting import pillow_images
+from bench.errors import printable
+from bench.report.figures import COLOURS
+from bench.scoring.pictures import png, tile
+
+MOST_REBUILT, MOST_EXPOSED, MOST_CANDIDATES, MOST_CLASSES = 300, 24, 60, 100  # on the page
+SIDE = 160  # pixels: a smaller picture is enlarged without smoothing
+OUTPUTS = {
+    "summary.html": "the verdict and its figures, safe to pass on.",
+    "audit.json": "the same for a program, with all that was assumed.",
+    "files.csv": "every training file, with its scores.",
+    "leaks.csv": "the recovered files.",
+    "scores.parquet": "all the scores of matching.",
+    "matches.png": "if pictures leak, the best matches, each with the unseen image most like it.",
+    "candidates.png": "a sheet of the attacks' guesses.",
+    "candidates.npz": "those guesses as an array.",
+}
+
+
+@dataclass(frozen=True)
+class Shown:
+    name: str
+    picture: bytes
+    told: str = ""
+    reconstruction: bytes = b""
+
+
+def _picture(pixels: np.ndarray) -> bytes:
+    image = pillow_images(as_pixels(pixels[None]).clip(0, 1))[0]
+    if (factor := -(-SIDE // max(image.size))) > 1:
+        larger = image.width * factor, image.height * factor
+        return png(image.resize(larger, Image.Resampling.NEAREST))
+    buffer = io.BytesIO()
+    image.save(buffer, "WEBP", quality=85, method=1)
+    return buffer.getvalue()
+
+
+def _above(share: float) -> str:
+    return "above every control" if share == 1 else f"above {share:.1%} of the controls"
+
+
+def _leaking(
+    facts: Facts, files: pd.DataFrame | None, evidence: Evidence, candidates: np.ndarray
+) -> dict[str, Any]:
+    """Only the kinds of leak that the verdict found: chance marks a few files in any audit."""
+    if files is None or not evidence.data:
+        return {"rebuilt": [], "embedded": [], "exposed": [], "unpictured": 0}
+    pixels, found = evidence.data.members.pixels, facts["found"]
+    marks = {"pictures": "identified", "embeddings": "embedding_recovered", "membership": "exposed"}
+    rebuilt, embedded, exposed = (
+        files[files[column]] if kind in found else files[:0] for kind, column in marks.items()
+    )
+    leaking = {*rebuilt.index, *embedded.index, *exposed.index}
+    if "membership" in found and evidence.exposing and evidence.membership:
+        scores = evidence.exposing.scores(evidence.membership.main)
+        exposed = exposed.iloc[np.argsort(-scores[exposed.index], kind="stable")]
+    rebuilt, embedded, exposed = (
+        rebuilt[:MOST_REBUILT],
+        embedded[:MOST_EXPOSED],
+        exposed[:MOST_EXPOSED],
+    )
+
+    def shown(row: Any, told: str = "", reconstruction: bytes = b"") -> Shown:
+        return Shown(row.file, _picture(pixels[row.Index]), told, reconstruction)
+
+    return {
+        "rebuilt": [
+            shown(
+                row,
+                f"recovered, SSIM {row.ssim:.2f}" if row.recovered else "identified",
+                _picture(candidates[row.candidate]),
+            )
+            for row in rebuilt.itertuples()
+        ],
+        "embedded": [shown(row) for row in embedded.itertuples()],
+        "exposed": [shown(row, _above(row.exposure)) for row in exposed.itertuples()],
+        "unpictured": len(leaking - {*rebuilt.index, *embedded.index, *exposed.index}),
+    }
+
+
+def _common(facts: Facts) -> dict[str, Any]:
+    return {"facts": facts, "answers": answers(facts), "figures": figures(facts)}
+
+
+def _dated(title: str, facts: Facts) -> str:
+    return f"{title}, {facts['date'][:16].replace('T', ' ')} UTC"
+
+
+def report_page(
+    facts: Facts,
+    files: pd.DataFrame | None,
+    evidence: Evidence,
+    candidates: np.ndarray,
+    confidence: np.ndarray,
+    unwritten: list[str],
+) -> str:
+    """`files` is indexed by each file's place in the evidence."""
+    curves = {f"by {facts.get('exposure_method')}": facts.get("exposure_curve")}
+    curves |= {"by the loss": facts.get("loss_exposure_curve")}  # a weaker score, for comparison
+    classes = sorted(
+        facts.get("exposure_by_class", {}).items(), key=lambda e: -e[1]["exposed"] / e[1]["files"]
+    )
+    first = facts["reasons"][:2] if facts["verdict"] == "inconclusive" else []
+    return render(
+        "audit.html",
+        title=_dated(f"Audit of {facts['model']}", facts),
+        steps=[*first, *facts["advice"]],
+        curves=[
+            (label, colour, svg_points(curve))
+            for (label, curve), colour in zip(curves.items(), COLOURS, strict=False)
+            if curve
+        ],
+        classes=classes[:MOST_CLASSES],
+        tiles=[png(tile(image)) for image in candidates[:MOST_CANDIDATES]],
+        confidence=confidence,
+        confident_from=CONFIDENT,
+        outputs={name: told for name, told in OUTPUTS.items() if name not in unwritten},
+        **_leaking(facts, files, evidence, candidates),
+        **_common(facts),
+    )
+
+
+def summary_page(facts: Facts, evidence: Evidence) -> str:
+    private = set(map(printable, quoting(evidence)))
+    reasons = [reason for reason in facts["reasons"] if reason not in private]
+    return render(
+        "summary.html",
+        title=_dated("Summary of an audit", facts),
+        steps=facts["advice"],
+        reasons=reasons,
+        withheld=len(facts["reasons"]) - len(reasons),
+        **_common(facts),
+    )

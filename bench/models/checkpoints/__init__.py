@@ -1,0 +1,1 @@
+"""State dicts: reading them from files, and putting them into modules."""

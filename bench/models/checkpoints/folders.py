@@ -1,0 +1,60 @@
+"""Finding the model in a folder that a trainer wrote."""
+
+from pathlib import Path
+
+from bench.errors import InputError
+from bench.models.checkpoints.reading import USUAL_FILES, in_natural_order
+
+SUFFIXES = (".safetensors", ".ckpt", ".pt", ".pth", ".tar", ".onnx")
+NO_MODELS = ("optimizer", "scheduler", "rng_state", "scaler")  # what Trainer keeps beside one
+DEEPEST = 3  # as in lightning_logs/version_0/checkpoints/last.ckpt
+MOST_NAMED = 6
+
+
+def _holds_a_model(folder: Path) -> bool:
+    return any((folder / name).exists() for name in USUAL_FILES) or any(folder.glob("*.index.json"))
+
+
+def _models_in(folder: Path, depth: int = 0) -> list[Path]:
+    found: list[Path] = []
+    for entry in sorted(folder.iterdir(), key=in_natural_order):
+        if entry.name.startswith((".", *NO_MODELS)):
+            continue
+        if entry.is_dir() and _holds_a_model(entry):
+            found.append(entry)
+        elif entry.is_dir() and depth < DEEPEST:
+            found += _models_in(entry, depth + 1)
+        elif entry.suffix.lower() in SUFFIXES:
+            found.append(entry)
+    return found
+
+
+def _listed(paths: list[Path], folder: Path) -> str:
+    names = [path.relative_to(folder).as_posix() for path in paths]
+    return ", ".join(["..."] * (len(names) > MOST_NAMED) + names[-MOST_NAMED:])
+
+
+def located(path: Path) -> tuple[Path, list[str]]:
+    """The one model that a path can mean, and notes. Each checkpoint leaks in its own way."""
+    if not path.is_dir():
+        return path, []
+    try:
+        found = _models_in(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror})") from None
+    if _holds_a_model(path):
+        others = [each for each in found if each.is_dir()]
+        note = f"The folder also holds checkpoints, not audited here: {_listed(others, path)}."
+        return path, [note] * bool(others)
+    if found[1:]:
+        raise InputError(
+            f"{path} holds {len(found)} checkpoints ({_listed(found, path)}); "
+            "give the one that you will release"
+        )
+    return (found[0], [f"The weights are {_listed(found, path)}."]) if found else (path, [])
+
+
+def described(path: Path) -> Path:
+    """The folder, if the file is the usual one of a folder that describes it."""
+    configs = [path.with_name(name) for name in ("config.json", "adapter_config.json") if path.name]
+    return path.parent if path.name in USUAL_FILES and any(map(Path.exists, configs)) else path

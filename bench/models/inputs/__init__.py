@@ -1,0 +1,1 @@
+"""How a network is fed pixels, and which of its outputs holds the logits."""

@@ -1,0 +1,103 @@
+"""A network behind its normalisation, so that it takes pixels in [0, 1] and gives logits."""
+
+import contextlib
+import inspect
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bench.errors import InputError, describe
+from bench.models.inputs.logits import Logits, find_logits, named_outputs
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """`order` is that of the colours as the network reads them, and `size` enlarges the images."""
+
+    mean: Tensor
+    std: Tensor
+    order: list[int]
+    size: int | None = None
+    logits: Logits = Logits()
+
+
+class Normalised(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, feeding: Feeding) -> None:
+        super().__init__()
+        self.network, self.size, self.logits = network, feeding.size, feeding.logits
+        self.order = None if feeding.order == sorted(feeding.order) else feeding.order
+        # Hugging Face's transformers take a size other than their own only if they are told to.
+        told = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if told else {}
+        self.register_buffer("mean", feeding.mean)
+        self.register_buffer("std", feeding.std)
+        self.eval()
+
+    def outputs(self, x: Tensor) -> Any:
+        x = (x - self.mean) / self.std
+        x = F.interpolate(x, self.size, mode="bilinear") if self.size else x
+        return self.network(x[:, self.order] if self.order else x, **self.options)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.logits.layer is None:
+            return named_outputs(self.outputs(x))[self.logits.output].reshape(len(x), -1)
+        written: list[Tensor] = []
+        layer = self.network.get_submodule(self.logits.layer)
+        with layer.register_forward_hook(lambda m, i, output: written.append(output.clone())):
+            self.outputs(x)
+        return written[-1]
+
+
+def with_logits(
+    network: nn.Module, feeding: Feeding, shape: tuple[int, ...], output: str | None
+) -> tuple[Feeding, int]:
+    """The feeding that also knows where the logits are, and how many those are."""
+    x = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
+    try:
+        logits = find_logits(network, Normalised(network, feeding).outputs, x, output)
+        feeding = replace(feeding, logits=logits)
+        with torch.no_grad():
+            values = Normalised(network, feeding)(x)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"the input shape {'x'.join(map(str, shape))} does not fit the model, or the model "
+            f"gives no tensor of logits ({describe(error)})"
+        ) from None
+    if not any(parameter.ndim > 1 for parameter in network.parameters()):
+        raise InputError("the model has no weight matrix in floats; is it quantised or frozen?")
+    if not values.isfinite().all():
+        raise InputError("the model's outputs are NaN or infinite")
+    return feeding, values.shape[1]
+
+
+class _Reached(Exception):
+    """Stops a forward pass at the first layer."""
+
+
+@torch.no_grad()
+def inner_scaling(network: nn.Module, shape: tuple[int, ...]) -> tuple[float, float]:
+    """The gain and the shift between the network's input and its first layer, over all values."""
+    read: list[Tensor] = []
+
+    def stop(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        read.append(inputs[0])
+        raise _Reached
+
+    plain = Feeding(torch.zeros(()), torch.ones(()), [])
+    with contextlib.ExitStack() as hooks, contextlib.suppress(Exception):  # reported later
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d | nn.modules.batchnorm._BatchNorm):
+                hooks.enter_context(layer.register_forward_pre_hook(stop))
+        Normalised(network, plain).outputs(torch.stack([torch.zeros(shape), torch.ones(shape)]))
+    if not read or len(read[0]) != 2:
+        return 1.0, 0.0
+    zero, one = read[0]
+    return float((one - zero).median()), float(zero.median())  # padding does not move a median

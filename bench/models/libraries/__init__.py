@@ -1,0 +1,1 @@
+"""Models that timm, torchvision, transformers and peft build."""

@@ -1,0 +1,200 @@
+"""Hugging Face classifiers and their processors. Only the library's own classes are ever built."""
+
+import contextlib
+import copy
+import json
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from bench.errors import InputError, describe
+from bench.models.checkpoints.filling import filled
+from bench.models.checkpoints.layers import aligned
+from bench.models.checkpoints.reading import State, check_size, read_json
+from bench.models.libraries.zoo import builder_options, timm_preprocessor
+from bench.models.network import Network, Task
+from bench.models.preprocessing import Preprocessor, Process, Sides
+
+PREPROCESSOR, PROCESSOR = "preprocessor_config.json", "processor_config.json"
+TASKS: dict[str | None, Task] = {
+    "single_label_classification": "classification",
+    "multi_label_classification": "multi-label",
+    "regression": "regression",
+}
+LARGEST_SIDE = 4096  # that a processor may ask for
+
+
+@contextlib.contextmanager
+def using(library: str, what: object) -> Iterator[None]:
+    if not find_spec(library):
+        raise InputError(f'{what} needs {library}: install the extra, as in pip install ".[hf]"')
+    from transformers import logging
+
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # a stranger's configuration can make it raise anything
+        raise InputError(f"{library} could not load {what}: {describe(error)}") from None
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _without_code(config: Any) -> Any:
+    """Without the keys by which a configuration can name code to fetch, or a file to open."""
+    if not isinstance(config, dict):
+        return config
+    named = ("auto_map", "implementation", "kernel_config", "custom_pipelines")
+    kept = {k: _without_code(v) for k, v in config.items() if not any(n in k for n in named)}
+    return kept | {k: builder_options(kept[k]) for k in ["model_args"] if kept.get(k)}
+
+
+def _scaled(size: Any, factor: float) -> Any:
+    if isinstance(size, dict):
+        return {key: _scaled(side, factor) for key, side in size.items()}
+    if isinstance(size, list):
+        return [_scaled(side, factor) for side in size]
+    if size and size * factor > LARGEST_SIDE:
+        raise ValueError(f"it asks for {size} pixels, past the limit of {LARGEST_SIDE}")
+    return size and round(size * factor)
+
+
+def processor_in(folder: Path, model_type: str) -> Preprocessor | None:
+    """The folder's own. Trainer's checkpoints may leave it in the folder above."""
+    folders = [folder, *[folder.resolve().parent] * folder.resolve().name.startswith("checkpoint-")]
+    files = [each / name for each in folders for name in (PROCESSOR, PREPROCESSOR)]
+    saved = (read_json(file) for file in files if file.exists())
+    stored = (e.get("image_processor", e) for e in saved)
+    if not (settings := next((e for e in stored if e.keys() - {"processor_class"}), None)):
+        return None
+
+    @cache
+    def at(factor: float) -> Process:
+        sizes = {k: _scaled(settings[k], factor) for k in ("size", "crop_size") if k in settings}
+        with using("transformers", "it"), tempfile.TemporaryDirectory() as clean:
+            from transformers import AutoImageProcessor
+
+            Path(clean, PREPROCESSOR).write_text(json.dumps(_without_code(settings) | sizes))
+            Path(clean, "config.json").write_text(json.dumps({"model_type": model_type}))
+            processor = AutoImageProcessor.from_pretrained(clean, trust_remote_code=False)
+        return lambda image: processor(image, return_tensors="pt")["pixel_values"][0]
+
+    def build(sides: Sides | None) -> Process:
+        return at(min(sides) / min(at(1)(Image.new("RGB", (64, 64))).shape[1:]) if sides else 1)
+
+    return Preprocessor("the saved image processor", build, saved=True)
+
+
+def from_transformers(model: Any, folder: Path | None) -> Network:
+    config = model.config
+    preprocessor = processor_in(folder, config.model_type) if folder else None
+    if usual := getattr(config, "pretrained_cfg", None):  # a timm model in transformers' wrapper
+        preprocessor = timm_preprocessor(usual, saved=True)
+    size = getattr(config, "image_size", None)
+    sides = (size, size) if isinstance(size, int) else size and tuple(size)
+    names = [str(config.id2label[index]) for index in sorted(config.id2label)]
+    channels, task = getattr(config, "num_channels", 3), TASKS.get(config.problem_type)
+    return Network(model, [], preprocessor, channels, sides, names, task)
+
+
+def _class_and_config(settings: dict[str, Any]) -> tuple[Any, Any]:
+    import transformers
+
+    kinds, kind = transformers.CONFIG_MAPPING, settings["model_type"]
+    classes = transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+    if kind not in kinds or kinds[kind] not in classes or ":" in settings.get("architecture", ""):
+        raise InputError(
+            f"transformers has no image classifier of type {kind!r}, and a folder's own code "
+            "is never run; give --model file.py:factory"
+        )
+    config = kinds[kind].from_dict(_without_code(settings))
+    options = classes[type(config)]
+    options = options if isinstance(options, tuple) else (options,)
+    named = [each for each in options if each.__name__ in (config.architectures or ())]
+    return (named or options)[0], config
+
+
+def classifier(folder: Path, settings: dict[str, Any], state: State, whole: bool = True) -> Network:
+    """A base need not be `whole`: it may lack a head."""
+    if "quantization_config" in settings:
+        raise InputError(f"{folder} is quantised by another library; save it in floats")
+    with using("transformers", folder):
+        cls, config = _class_and_config(settings)
+        with torch.device("meta"):
+            sketch = cls(copy.deepcopy(config))
+        check_size(sum(parameter.numel() for parameter in sketch.parameters()))
+        state = aligned(state, sketch.state_dict())
+        model, report = cls.from_pretrained(
+            None,
+            config=config,
+            state_dict=dict(state),
+            attn_implementation="eager",
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+        other = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
+        absent = sorted(k for k in (*report["missing_keys"], *other) if not k.endswith("_tracked"))
+        unused = sorted(report["unexpected_keys"])
+        notes = [f"The model is transformers' {cls.__name__}."]
+        body = f"{model.base_model_prefix}."
+        if lacking := [key for key in absent if key.startswith(body) and (whole or key in other)]:
+            raise InputError(
+                f"{folder} lacks {len(lacking)} tensor(s), or has them in another shape: "
+                + ", ".join(lacking[:3])
+            )
+        if whole and absent:  # the head was replaced, and the configuration was not told
+            head = {k: state[k] for k in (*unused, *other) if k in state and not k.startswith(body)}
+            if not any(tensor.ndim == 2 for tensor in head.values()):
+                raise InputError(f"{folder} lacks its head: {', '.join(absent[:3])}")
+            kept = {k: v for k, v in model.state_dict().items() if k not in absent}
+            model, told = filled(model, kept | head, cls.__name__, resize=True)
+            notes, absent, unused = notes + told, [], [key for key in unused if key not in head]
+        for key in absent:
+            model.state_dict()[key].zero_()
+        if unused:
+            notes.append(f"{len(unused)} other tensor(s) were ignored: {', '.join(unused[:6])}.")
+        return replace(from_transformers(model.float().eval(), folder), notes=notes, absent=absent)
+
+
+def download(name: str) -> Path:
+    """A public model's configuration and safetensors."""
+    with using("transformers", f"hf:{name}"):
+        from huggingface_hub import hf_hub_download
+
+        folder = Path(hf_hub_download(name, "config.json")).parent
+        try:
+            hf_hub_download(name, PREPROCESSOR)
+        except OSError:
+            with contextlib.suppress(OSError):
+                hf_hub_download(name, PROCESSOR)
+        try:
+            hf_hub_download(name, "model.safetensors")
+        except OSError:
+            index = read_json(Path(hf_hub_download(name, "model.safetensors.index.json")))
+            for shard in set(index["weight_map"].values()):
+                hf_hub_download(name, shard)
+        return folder
+
+
+def origin(model: Any) -> Path | None:
+    """The folder that a live model was loaded from, if it is still on this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not (name := model.config.name_or_path) or Path(name).is_dir():
+        return Path(name) if name else None
+    with contextlib.suppress(ValueError):  # no name of the hub's
+        if isinstance(file := try_to_load_from_cache(name, "config.json"), str):
+            return Path(file).parent
+    return None

@@ -1,0 +1,1 @@
+"""ONNX files, as PyTorch modules."""

@@ -1,0 +1,100 @@
+"""Where training began: the public base, or the user's own copy of the initial weights."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor, nn
+
+from bench.errors import InputError
+from bench.models.checkpoints.filling import named_for
+from bench.models.checkpoints.layers import layers_of
+from bench.models.checkpoints.mlp import NamedChain
+from bench.models.checkpoints.pairing import paired
+from bench.models.checkpoints.reading import State
+from bench.models.checkpoints.unfolding import unfold
+from bench.models.network import Network
+
+RELATED, LEAST_SHARE = 0.5, 0.5  # a tuned matrix's cosine with its base; of the weights, so related
+TRACE = 8.0  # standard errors of correlation by which a start still shows in the trained weights
+
+
+def _cosine(first: Tensor, second: Tensor) -> float:
+    return float(torch.cosine_similarity(first.flatten(), second.flatten(), 0, eps=1e-30))
+
+
+def _related(tuned: Tensor, base: Tensor) -> bool:
+    """A token that the base has as zeros has no direction to keep."""
+    return not base.any() or _cosine(tuned, base) >= RELATED
+
+
+def _tensors(source: Network | State) -> State:
+    return source.module.state_dict() if isinstance(source, Network) else source
+
+
+def _matching(model: nn.Module, source: Network | State) -> State:
+    """The source's tensors under the model's names. A wrapper or an export changes those."""
+    state, own = _tensors(source), model.state_dict()
+    state = model.own_names(state) if isinstance(model, NamedChain) else named_for(model, state)
+    pairs = paired(layers_of(own), layers_of(state))
+    state = {
+        key: value for name, layer in pairs.items() for key, value in layer.under(name).items()
+    }
+    return {
+        key: value for key, value in state.items() if key in own and own[key].shape == value.shape
+    }
+
+
+@torch.no_grad()
+def _holding(model: nn.Module, state: State) -> nn.Module:
+    """A copy with this state. A parameter that it lacks is 0."""
+    other = copy.deepcopy(model)
+    parameters = dict(other.named_parameters(remove_duplicate=False))
+    for key, tensor in other.state_dict().items():
+        if key in state or key in parameters:
+            tensor.copy_(state.get(key, torch.zeros(())))
+    return other
+
+
+def base_for(model: nn.Module, source: Network | State) -> tuple[nn.Module, str]:
+    """A model whose batch norms were folded away gets them back, in place."""
+    modules = source.module.named_modules() if isinstance(source, Network) else ()
+    epsilons = {f"{name}.": m.eps for name, m in modules if isinstance(m, nn.BatchNorm2d)}
+    unfolded = unfold(model, _tensors(source), epsilons)
+    state, own = _matching(model, source), model.state_dict()
+    matrices = {key: p.numel() for key, p in model.named_parameters() if p.ndim > 1}
+    new = [key for key in matrices if key not in state or not _related(own[key], state[key])]
+    if sum(matrices[key] for key in new) > LEAST_SHARE * sum(matrices.values()):
+        absent = sum(key not in state for key in new)
+        raise InputError(
+            f"--base does not match the checkpoint: of its {len(matrices)} weight matrices, "
+            f"{absent} have no counterpart in the base, and {len(new) - absent} have "
+            "unrelated values. Check the architecture and the pretrained tag"
+        )
+    layers = {key.removesuffix(".weight") for key in new}
+    kept = {k: v for k, v in state.items() if k not in new and k.rpartition(".")[0] not in layers}
+    note = (
+        f"It was fine-tuned from the base; new layers: {', '.join(sorted(layers)[:6]) or 'none'}."
+    )
+    if unfolded:
+        note += (
+            f" {unfolded} batch norm(s) were folded into it, and were parted again by the base's."
+        )
+    return _holding(model, kept), note
+
+
+def initial_for(model: nn.Module, source: Network | State) -> tuple[nn.Module | None, str]:
+    state, parameters = _matching(model, source), dict(model.named_parameters())
+    if lacking := [key for key in parameters if key not in state]:
+        raise InputError(
+            f"--initial does not fit the model: {len(lacking)} tensor(s) are missing or of "
+            f"another shape ({', '.join(lacking[:3])})"
+        )
+    traces = (
+        _cosine(p.data, state[k]) * math.sqrt(p.numel())
+        for k, p in parameters.items()
+        if p.ndim > 1
+    )
+    if max(traces, default=0) < TRACE:
+        return None, "--initial was not used: the trained weights show no trace of that start."
+    return _holding(model, state), "Training began at the weights of --initial."
