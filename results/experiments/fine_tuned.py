@@ -1,6 +1,6 @@
-"""What `auto` rebuilds from fine-tuned ResNets, a row of a table for each victim and seed.
+"""Makes tuned.csv: what `auto` rebuilds from fine-tuned ResNets, by victim and seed.
 
-    python -m tests.benchmarks.photographs tuned.csv --cifar cifar10.npz --photos groceries
+    python -m results.experiments.fine_tuned tuned.csv --cifar cifar10.npz --photos groceries
 
 `--photos` holds the class folders `train` and `unseen`, which are pooled and split again.
 """

@@ -1,6 +1,6 @@
-"""Exposure beside a shadow-model attack, LiRA (Carlini et al., arXiv 2112.03570), on one victim.
+"""Makes shadows.csv: exposure beside LiRA (Carlini et al., arXiv 2112.03570), on one victim.
 
-    python -m tests.benchmarks.shadows shadows.csv cifar10.npz
+    python -m results.experiments.shadow_models shadows.csv cifar10.npz
 
 Each shadow model is trained as the victim was, on as many of the files that are to be scored.
 LiRA fits a Gaussian to each file's log-odds with and without it, with one variance for all files.

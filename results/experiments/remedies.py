@@ -1,6 +1,6 @@
-"""Accuracy against exposure, for each remedy of docs/practice.md.
+"""Makes remedies.csv and remedies-cifar.csv: accuracy against exposure, for each remedy.
 
-    python -m tests.benchmarks.remedies photos results/remedies.csv [--audit DIR] [--side 224]
+    python -m results.experiments.remedies photos remedies.csv [--audit DIR] [--side 224]
 
 `photos` holds train/ and unseen/. `--audit` is the folder of the guide's audit, which stands for
 tuning every layer. The other models train only a head, so their backbones run once, and exposure
@@ -25,7 +25,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvision import datasets
 from torchvision.transforms import v2
 
-from bench.audit.epsilon import epsilon_at_least
+from bench.audit.checks.membership.epsilon import epsilon_at_least
 from bench.report.figures import COLOURS
 from bench.scoring.exposure import exposure
 from bench.scoring.margins import loss_scores

@@ -1,6 +1,6 @@
-"""How often the verdict on membership is wrong: in whole audits, and on simulated scores.
+"""Makes verdicts.csv: how often the verdict on membership is wrong, in audits and simulated.
 
-    python -m tests.benchmarks.verdicts verdicts.csv cifar10.npz mnist.npz
+    python -m results.experiments.verdicts verdicts.csv cifar10.npz mnist.npz
 
 Each audit is judged as if no attack on pictures applied, the case that passes most easily.
 """
@@ -21,7 +21,7 @@ from torch import nn
 
 import bench
 from attacks.survey import Survey
-from bench.audit.membership import Membership
+from bench.audit.checks.membership.rule import Membership
 from bench.scoring.exposure import exposure
 
 TRAINED, CLASSES, SIMULATED = 400, 10, 500
@@ -99,7 +99,7 @@ def audited(file, seed, repeats, folder):
         sets = two_sets(rng, condition, images, labels, seen)
         for path, (pixels, classes) in zip(paths.values(), sets, strict=True):
             np.savez(path, images=pixels, labels=classes)
-        with mock.patch("bench.audit.command.survey_of", return_value=NO_PICTURES):
+        with mock.patch("bench.audit.run.survey_of", return_value=NO_PICTURES):
             found = bench.audit_model(model, attacks=["none"], quiet=True, **paths, **options)
         yield "audits", "trained on" if seen else "never seen", condition, found.verdict
 

@@ -1,6 +1,6 @@
-"""Exposure of the victims of the grid `exposure`, as `audit --attack none` measures it.
+"""Makes exposure.csv: what `audit --attack none` finds in the victims of the grid `exposure`.
 
-    python -m tests.benchmarks.exposure exposure.csv --cifar cifar10.npz --photos groceries
+    python -m results.experiments.exposure exposure.csv --cifar cifar10.npz --photos groceries
 
 `--photos` holds the class folders `train` and `unseen`. Trained victims are kept in `--cache`.
 """

@@ -1,6 +1,6 @@
-"""The race between kkt and the published attack, at n = 20 on one thread.
+"""Makes race.csv: the race between kkt and the published attack, at n = 20 on one thread.
 
-    python -m tests.benchmarks.race mnist results/race.csv [FILE.npz] [--only kkt]
+    python -m results.experiments.race mnist race.csv [FILE.npz] [--only kkt]
 
 It adds a row for each moment at which an attack had a result. All 50,000 steps of kkt-haim run,
 once for each of the authors' two settings. It then draws the whole table beside it, as a PNG.

@@ -1,6 +1,6 @@
-"""The memory and time of an audit of many photographs at 224 pixels, and its time limit.
+"""Makes sizes.csv: the memory and time of an audit of many photographs at 224 pixels.
 
-    python -m tests.benchmarks.sizes sizes.csv photos
+    python -m results.experiments.audit_sizes sizes.csv photos
 
 The files are random crops of the photographs in that folder. The network is small, so that the
 figures are those of the audit's own work. A plugin returns 20 of the files, to be matched.
@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,7 +21,6 @@ from PIL import Image
 from torchvision.transforms import v2
 
 from bench.datasets.files import read_files
-from tests.conftest import command
 
 RUNS = [(2000, None), (20_000, None), (20_000, 25)]  # files, and the time limit
 PLUGIN = '''
@@ -72,9 +72,12 @@ def measure(files, limit, folder):
     flags = (
         "audit model.pt --model mine.py:network --input-shape 3x224x224 --initial start.pt "
         f"--train-data train{files} --control-data unseen{files} --augment none --out out "
-        "--plugin mine.py --attack echo" + f" --time-limit {limit}" * bool(limit)
+        "--plugin mine.py --attack echo"
     )
-    began, process = time.perf_counter(), subprocess.Popen(command(*flags.split()), cwd=folder)
+    if limit:
+        flags += f" --time-limit {limit}"
+    began = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-m", "bench", *flags.split()], cwd=folder)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     facts = json.loads((folder / "out/audit.json").read_text())

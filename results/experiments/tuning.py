@@ -1,6 +1,6 @@
-"""Tunes the published attacks as their authors did: a random sweep, scored on the true images.
+"""Makes tuning.csv: a random sweep of the published attacks, scored on the true images.
 
-    python -m tests.benchmarks.tuning sweep.csv --draws 40
+    python -m results.experiments.tuning tuning.csv --draws 40
 
 Each attack is tuned for each dataset and victim of the grid, over its sizes and seeds, and at the
 length that the grid gives it. The first draw is the grid's own entry. Half of the others come from

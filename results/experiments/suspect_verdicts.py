@@ -1,6 +1,6 @@
-"""How often the verdict `suspect` is wrong, on networks trained outside trainrecon.
+"""Makes a table of how often the verdict `suspect` is wrong, on networks of plain PyTorch.
 
-    python -m tests.benchmarks.calibration results/calibration.csv cifar10.npz mnist.npz
+    python -m results.experiments.suspect_verdicts suspect.csv cifar10.npz mnist.npz
 
 Each model is audited with its files. `suspect` says whether it would get that verdict without them,
 and `pictures` whether clearly more of its images came back than decoys explain.
