@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bench.datasets.interface import Dataset, register_dataset
 from bench.errors import InputError
 from bench.machine import share_cores
-from bench.planning.packages import prefer_our_packages
+from bench.plugins.packages import prefer_our_packages
 
 if TYPE_CHECKING:
     from bench.api import Results, Scores, Trial, attack, audit_model, load, run, score, train

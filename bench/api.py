@@ -13,13 +13,14 @@ from attacks import Attack, Reconstruction, Target
 from bench.audit.run import audit_model as audit_model
 from bench.datasets.split import Split, load_pool
 from bench.errors import InputError
+from bench.machine import check_device
+from bench.models.supplied import Models, Supplied
 from bench.pipeline import steps
 from bench.pipeline.harness import as_arrays, checked, target_of
 from bench.pipeline.stored import Results, StoredCell
 from bench.planning.catalog import Catalog
 from bench.planning.grid import RawEntry, expand, given_entry
-from bench.planning.request import check_device, prepare
-from bench.planning.supplied import Models, Supplied
+from bench.planning.request import prepare
 from bench.report import refresh_report
 from bench.running.session import execute
 from bench.storage.results import read_results

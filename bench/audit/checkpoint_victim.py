@@ -20,7 +20,7 @@ from bench.datasets.interface import Dataset
 from bench.errors import InputError
 from bench.identity import digest, local_sources, sources_digest
 from bench.limits import MAX_N
-from bench.planning.supplied import FILES, PERHAPS_FILES, Models, Supplied, file_in
+from bench.models.supplied import FILES, PERHAPS_FILES, Models, Supplied, file_in
 from victims import register
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class Checkpoint(Supplied):
 
     def models(self, device: str) -> Models:
         from bench.models.loading import load_audited
-        from bench.pipeline.steps import seeded
+        from bench.torch_state import seeded
 
         with seeded(device):
             target = load_audited(self._request(device=device)).target
@@ -126,7 +126,7 @@ class Checkpoint(Supplied):
         from bench.models.data.classes import label
         from bench.models.data.owner_data import read_owner_data
         from bench.models.loading import load_audited
-        from bench.pipeline.steps import seeded
+        from bench.torch_state import seeded
 
         with seeded("cpu"), tempfile.TemporaryDirectory() as scratch:
             audited = load_audited(self._request())

@@ -24,16 +24,15 @@ from bench.audit.stages import Progress, Stages
 from bench.audit.verdict import Evidence
 from bench.audit.writing import Audit, conclude, write_audit
 from bench.errors import InputError, describe
-from bench.machine import default_threads, keep_freed_memory
+from bench.machine import check_count, check_device, default_threads, keep_freed_memory
 from bench.models.data.owner_data import better_prepared, read_owner_data
 from bench.models.data.reader import chosen_transform
 from bench.models.loading import AuditedModel, load_audited
-from bench.pipeline.steps import numerics, seeded
+from bench.pipeline.steps import numerics
 from bench.planning.grid import RawEntry
-from bench.planning.request import check_count, check_device
 from bench.scoring.exposure import FALSE_ALARMS
 from bench.terminal import stage, warn
-from bench.torch_state import plain_torch
+from bench.torch_state import plain_torch, seeded
 
 MOST_RETURNED = 2000
 # The most that each stage may take of the time that is left. Exposure comes before the attacks,

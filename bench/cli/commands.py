@@ -12,7 +12,7 @@ import typer
 from bench.cli.audit import audit, compare_audits, names_an_audit
 from bench.cli.options import Device, Plugins, Threads, option
 from bench.errors import InputError, unknown
-from bench.planning.packages import prefer_our_packages
+from bench.plugins.packages import prefer_our_packages
 from bench.terminal import say, show_table, warn
 
 app = typer.Typer(

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from attacks import Target
 from bench.audit.request import AuditRequest
+from bench.machine import check_count
 from bench.models.inputs.deciding import Reader, feed
 from bench.models.inputs.normalised import Normalised, with_logits
 from bench.models.inputs.parsing import parse_shape
 from bench.models.network import Network, Task
 from bench.models.sources import load_network, public
 from bench.models.starts import base_for, initial_for
-from bench.planning.request import check_count
 
 MOST_RESIZE = 1024
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.errors import InputError, describe
-from bench.planning.plugins import FilePlugin
+from bench.plugins.loading import FilePlugin
 
 
 def names_code(given: object) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from attacks import NotApplicable, Reconstruction, Target
-from bench.planning.supplied import Models
+from bench.models.supplied import Models
 
 OVERSHOOT, MOST_ASTRAY = 0.3, 0.03  # so many pixels may pass a bound by that share of the range
 

@@ -15,7 +15,7 @@ from bench.datasets.split import Samples
 from bench.pipeline import steps
 from bench.pipeline.harness import as_arrays, target_of
 from bench.pipeline.migrations import ALL_OPTIONS_APPLIED
-from bench.pipeline.models import Weights, supplied_models
+from bench.pipeline.weights import Weights, supplied_models
 from bench.planning.catalog import Component
 from bench.storage.store import Record
 from victims.recipes.losses import mean_loss

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from bench.planning.supplied import Supplied
+from bench.models.supplied import Supplied
 from victims.recipes.options import Recipe
 
 ALL_OPTIONS_APPLIED = "all_options_applied"  # a fact of every victim trained since 0.4.0

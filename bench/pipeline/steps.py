@@ -1,12 +1,10 @@
 """The steps from a training set to a score. `attack` is never given an image."""
 
 import contextlib
-import random
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -14,19 +12,17 @@ from attacks import Attack, Reconstruction, Target
 from bench.datasets.split import Samples
 from bench.errors import InputError
 from bench.identity import stream
+from bench.models.supplied import Supplied
 from bench.pipeline.harness import checked
-from bench.planning.supplied import Supplied
 from bench.scoring.cell import Columns, Scored, score_cell
 from bench.scoring.outputs import outputs
 from bench.scoring.victim import victim_exposure
+from bench.torch_state import seeded
 from victims import TrainedVictim, Victim
 from victims.recipes.variation import augmented
-from victims.seeding import own_generators, seeded_torch
+from victims.seeding import own_generators
 
 DENORMAL = 1e-40
-# One seed for every attack. Any function of a cell's small seed would give that seed away, and
-# with it the victim's start and the split.
-ATTACK_SEED = stream(0, "attack")
 
 
 @contextlib.contextmanager
@@ -49,15 +45,6 @@ def train(victim: Victim, members: Samples, classes: int, seed: int, device: str
     images, labels = (torch.tensor(a, device=device) for a in (members.inputs, members.labels))
     with own_generators(device):  # a plugin's own `train` may leave the start's seed behind
         return victim.train(images, labels, classes, stream(seed, "training"))
-
-
-@contextlib.contextmanager
-def seeded(device: torch.device | str) -> Iterator[None]:
-    """Give work on `device` the one seed that all attacks get, and restore every generator."""
-    with seeded_torch(ATTACK_SEED, device):
-        np.random.seed(ATTACK_SEED % 2**32)
-        random.seed(ATTACK_SEED)
-        yield
 
 
 @numerics()

@@ -15,14 +15,14 @@ from attacks import Reconstruction, Target
 from bench.datasets.circle import CirclePool
 from bench.datasets.split import Pool, Split, load_pool
 from bench.errors import InputError, describe
+from bench.models.supplied import Models, Supplied
 from bench.pipeline import migrations
 from bench.pipeline.harness import target_of
-from bench.pipeline.models import Weights
+from bench.pipeline.weights import Weights
 from bench.planning.catalog import Catalog, Component
-from bench.planning.supplied import Models, Supplied
 from bench.scoring.outputs import outputs
 from bench.storage import results
-from bench.storage.places import load_places
+from bench.storage.locations import load_places
 from bench.storage.store import Record, Store
 from victims import Victim
 from victims.recipes.options import Recipe

@@ -7,8 +7,8 @@ from bench.datasets.fitting import fitted_array
 from bench.datasets.split import load_pool
 from bench.datasets.stack import Pixels
 from bench.errors import InputError
+from bench.models.supplied import Supplied
 from bench.planning.plan import Setting
-from bench.planning.supplied import Supplied
 
 LEAST_HELD = 0.9  # of the training files: so many in a dataset show that it is their source
 SAME = 0.995  # the correlation of a file with its original, which may have been resized otherwise

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from bench.errors import InputError, describe, explain, unknown
 from bench.identity import digest, library_sources, module_sources, sources_digest
-from bench.planning.plugins import (
+from bench.plugins.loading import (
     FILE_MODULE_PREFIX,
     REGISTRIES,
     FilePlugin,

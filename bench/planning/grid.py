@@ -13,8 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from bench.errors import InputError, explain, unknown
 from bench.limits import MAX_CELLS, MAX_N
+from bench.models.supplied import located
 from bench.planning.catalog import Catalog, Component
-from bench.planning.supplied import located
 
 GRIDS = Path(__file__).parents[1] / "grids"
 RawEntry = str | dict[str, Any]

@@ -17,7 +17,7 @@ from typing import Any
 from bench.identity import ROOT
 from bench.planning.catalog import Component
 from bench.planning.plan import Cell
-from bench.planning.plugins import FilePlugin
+from bench.plugins.loading import FilePlugin
 
 # These are read by compiled code, unseen by Python, so they are found by their names in the source.
 UNSEEN = re.compile(

@@ -1,14 +1,12 @@
 """A run as it was asked for, checked before anything is trained."""
 
 import contextlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bench.errors import InputError, printable, unknown
-from bench.limits import MAX_WORKERS
 from bench.planning.borrowed import check_borrowed_controls
 from bench.planning.catalog import Catalog
 from bench.planning.grid import Choice, Grid, expand, override, read_grid
@@ -123,20 +121,3 @@ def prepare(
     facts = {"protocol": protocol.name if protocol else None, "left_out": out_of_reach}
     about = _about(companions + cells, catalog).model_copy(update=facts)
     return Request(grid, folder, cells, companions, whole, about, device)
-
-
-def check_count(flag: str, count: int | None, most: int = MAX_WORKERS) -> None:
-    if count is not None and not 1 <= count <= most:
-        raise InputError(f"--{flag} must be from 1 to {most}")
-
-
-def check_device(device: str, here: bool = True) -> None:
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
-        raise InputError(f"unknown device {device!r}; use cpu, cuda or cuda:N")
-    if here and device != "cpu":
-        import torch
-
-        if int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
-            raise InputError(
-                f"device {device!r}: torch finds {torch.cuda.device_count()} GPU(s) here"
-            )

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from bench.errors import InputError, describe, printable
 from bench.limits import MAX_CANDIDATES
+from bench.models.supplied import Supplied
 from bench.planning.catalog import Catalog
 from bench.planning.grid import Choice, Grid, expand, given_entry
 from bench.planning.plan import Setting, plan_settings
-from bench.planning.supplied import Supplied
 
 
 def _controls(victim: Choice, grid: Grid, catalog: Catalog) -> Choice:

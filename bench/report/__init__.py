@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.identity import digest, sources_digest
-from bench.report.cast import cast
+from bench.report.components import cast
 from bench.report.conformance import conformance
 from bench.report.exports import export_rankings, export_tables
 from bench.report.figures import draw_figures
@@ -13,7 +13,7 @@ from bench.report.page import run_page, summary_page
 from bench.report.panels import MARK, is_our_figure
 from bench.report.ranking import cut_short, rankings
 from bench.report.tracks import protocol_of
-from bench.running.lineups import SHELF
+from bench.running.thumbnails import SHELF
 from bench.storage.folders import REPORT, RUN, SUMMARY, holds, prepare_folder
 from bench.storage.ownership import MENDED
 from bench.storage.privacy import has_private_cells

@@ -11,7 +11,7 @@ import jinja2
 import pandas as pd
 from PIL import Image
 
-from bench.report.cast import Part
+from bench.report.components import Part
 from bench.report.conformance import Conformance
 from bench.report.exports import presented
 from bench.report.figures import Section

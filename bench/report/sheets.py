@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from bench.report.panels import MOST_ATTACKS, Plan, short
-from bench.running.lineups import SHELF, lineup_key
+from bench.running.thumbnails import SHELF, lineup_key
 from bench.storage.store import Store
 
 CAPTION = (

@@ -8,13 +8,13 @@ import numpy as np
 
 from bench.datasets.split import Samples
 from bench.pipeline.jobs import AttackJob, Job, TrainJob
-from bench.pipeline.models import Weights
+from bench.pipeline.weights import Weights
 from bench.planning.catalog import Catalog, Component
 from bench.planning.grid import Choice
 from bench.planning.plan import knowledge_of
-from bench.running.lending import BETWEEN_RUNS, Loan
-from bench.running.protocol import Conditions, Outcome
+from bench.running.messages import Conditions, Outcome
 from bench.running.sandbox import require_process_groups
+from bench.running.sandbox_pool import BETWEEN_RUNS, Loan
 
 SAMPLES = 6
 VICTIM = {"width": 48, "stop_loss": 0.01, "max_steps": 300}

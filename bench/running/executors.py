@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from bench.errors import InputError, describe
 from bench.pipeline.jobs import Job, Progress
-from bench.running.lending import BETWEEN_RUNS, Loan, close_idle
-from bench.running.protocol import Conditions, Outcome
+from bench.running.messages import Conditions, Outcome
+from bench.running.sandbox_pool import BETWEEN_RUNS, Loan, close_idle
 
 IDLE_SECONDS = 5  # a worker closes a sandbox that has had no job for so long
 CONNECT_SECONDS = 10

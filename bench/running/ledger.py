@@ -10,8 +10,8 @@ from typing import Any
 from bench.identity import digest
 from bench.planning.plan import Cell
 from bench.planning.request import Request
+from bench.storage.locations import Places, save_places
 from bench.storage.ownership import CELL_FILES
-from bench.storage.places import Places, save_places
 from bench.storage.store import Record, Store, write_atomically
 from bench.storage.tables import OUTDATED, Row, merit, name_of, read_rows, write_tables
 

@@ -8,12 +8,12 @@ from functools import cache
 from typing import Any, Literal
 
 from bench.pipeline.jobs import AttackJob, ExposeJob, Job, ScoreJob, TrainJob
-from bench.pipeline.models import Weights
+from bench.pipeline.weights import Weights
 from bench.planning.plan import Cell, Setting, exposure_key, score_key
 from bench.planning.reads import outdated
 from bench.running.executors import Executor
 from bench.running.ledger import Ledger
-from bench.running.protocol import Outcome
+from bench.running.messages import Outcome
 from bench.storage.store import Record, Store
 from bench.storage.victims import load_victim, save_victim
 from bench.terminal import Display, warn

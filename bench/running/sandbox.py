@@ -21,7 +21,7 @@ import psutil
 from bench import machine
 from bench.errors import InputError
 from bench.pipeline.jobs import Job, Progress
-from bench.running.protocol import Conditions, Outcome, receive, send
+from bench.running.messages import Conditions, Outcome, receive, send
 from bench.running.server import FORKS
 
 POLL = 0.1  # seconds between checks of the limits

@@ -25,7 +25,7 @@ from typing import IO, NoReturn
 from bench.errors import describe, printable
 from bench.machine import default_threads, keep_freed_memory
 from bench.planning.reads import watch_reads
-from bench.running.protocol import Outcome, receive, send
+from bench.running.messages import Outcome, receive, send
 
 FORKS = sys.platform == "linux"
 # After the first come those that every job would import on first use, as torch.optim does _dynamo.

@@ -7,14 +7,14 @@ from pathlib import Path
 import filelock
 
 from bench.errors import InputError
-from bench.machine import cores
-from bench.planning.request import Request, check_count, check_device
+from bench.machine import check_count, check_device, cores
+from bench.planning.request import Request
 from bench.running.executors import require_dask, start_executor
 from bench.running.ledger import Ledger
-from bench.running.lineups import keep_lineups
-from bench.running.protocol import Conditions
+from bench.running.messages import Conditions
 from bench.running.runner import Runner, forget_outdated, restore
 from bench.running.sandbox import require_process_groups
+from bench.running.thumbnails import keep_lineups
 from bench.storage.about import read_about
 from bench.storage.folders import RUN, SUMMARY, prepare_folder, refuse_holding, sweep
 from bench.storage.ownership import LOCK, is_ours

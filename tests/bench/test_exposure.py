@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from bench.audit.membership import Membership
 from torch import nn
 
-from bench.audit.membership import Membership
 from bench.scoring.controls import copy_groups
 from bench.scoring.exposure import exposure
 from bench.scoring.margins import fit, loss_scores

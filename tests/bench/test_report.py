@@ -11,7 +11,7 @@ from PIL import Image
 from bench import InputError
 from bench.report import refresh_report, write_report
 from bench.report.margins import binned, finding
-from bench.running.lineups import lineup
+from bench.running.thumbnails import lineup
 from bench.scoring.images import match_images
 from bench.storage.results import read_results
 from tests.bench.rows import row, saved

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import bench
-from bench.running.lending import Loan
+from bench.running.sandbox_pool import Loan
 from bench.storage.store import Record, Store
 from tests.conftest import TINY, command, stored_times, write_plugin
 
@@ -205,8 +205,8 @@ class Linear(victims.Victim):
 
 
 def test_a_sandbox_serves_the_next_run_unless_something_changed(monkeypatch, tmp_path):
-    monkeypatch.setattr("bench.running.lending._idle", {})
-    monkeypatch.setattr("bench.running.lending.ROOT", tmp_path)
+    monkeypatch.setattr("bench.running.sandbox_pool._idle", {})
+    monkeypatch.setattr("bench.running.sandbox_pool.ROOT", tmp_path)
     (tmp_path / "attacks").mkdir()
 
     def sandbox(seconds=60):

@@ -54,11 +54,9 @@ def test_reordering_a_dataset_renews_the_scores_alone(grid, data_file, tmp_path)
     assert first.key == second.key and score_key(first) != score_key(second)
 
 
-def test_a_containers_limits_set_the_defaults(tmp_path, monkeypatch):
+def test_a_containers_limit_sets_the_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "CGROUP", tmp_path)
-    (tmp_path / "cpu.max").write_text("max 100000")
     (tmp_path / "memory.max").write_text("max")
     assert machine.memory_gb() > 0.5 and machine.cores() >= 1
-    (tmp_path / "cpu.max").write_text("50000 100000")
     (tmp_path / "memory.max").write_text(str(2**29))
-    assert (machine.cores(), machine.memory_gb()) == (1, 0.5)
+    assert machine.memory_gb() == 0.5

@@ -3,8 +3,8 @@
 from attacks import NotApplicable
 from bench import cli
 from bench.machine import default_threads, keep_freed_memory
-from bench.running import lending
-from bench.running.protocol import Outcome
+from bench.running import sandbox_pool
+from bench.running.messages import Outcome
 
 
 class Unisolated:
@@ -23,5 +23,5 @@ class Unisolated:
 
 if __name__ == "__main__":
     keep_freed_memory()  # as a sandbox does: that is no part of isolating
-    lending.Sandbox = Unisolated
+    sandbox_pool.Sandbox = Unisolated
     cli.main()

@@ -13,7 +13,6 @@ from bench.models.data.classes import label
 from bench.models.data.fit import Labelled
 from bench.models.data.owner_data import Images, OwnerData
 from bench.models.loading import AuditedModel
-from bench.pipeline.steps import seeded
 from bench.scoring.controls import first_of_each
 from bench.scoring.exposure import Exposure, exposure
 from bench.scoring.margins import loss_scores
@@ -21,6 +20,7 @@ from bench.scoring.membership.change import ChangeScores, Files, change_scores
 from bench.scoring.membership.views import Augmentation
 from bench.scoring.outputs import outputs
 from bench.scoring.sources import source_difference
+from bench.torch_state import seeded
 
 TIMED, FEWEST_SAMPLED = 8, 40  # files that the model's speed is measured on; in a sample
 PASSES = 8  # of the model over a file: what its label, its source and its gradient cost together

@@ -19,8 +19,8 @@ import bench.datasets.interface
 import victims.interface
 from bench.errors import InputError
 from bench.identity import digest, local_sources, sources_digest
-from bench.planning.helpers import Helpers
-from bench.planning.namesakes import Namesakes, namesakes_beside
+from bench.plugins.helpers import Helpers
+from bench.plugins.namesakes import Namesakes, namesakes_beside
 
 FILE_MODULE_PREFIX = "_trainrecon_plugin_"
 IMPORT_SECONDS = 300

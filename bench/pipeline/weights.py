@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from bench.models.supplied import Models, Supplied
 from bench.planning.catalog import Component
-from bench.planning.supplied import Models, Supplied
 from victims.model import build_base_model, build_model
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
-from bench.planning.namesakes import OUR_PACKAGES, Namesakes
+from bench.plugins.namesakes import OUR_PACKAGES, Namesakes
 
 
 @dataclass(frozen=True)
