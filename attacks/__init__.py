@@ -3,20 +3,14 @@
 from importlib import import_module
 from types import ModuleType
 
-from attacks import (  # noqa: F401  (they register)
-    auto,
-    baselines,
-    feature_maps,
-    haim,
-    inversion,
-    kkt,
-    loo,
-    ntk,
-    rewind,
-    simudy,
-    span,
-)
+# Importing an attack's module registers it. None of these imports torch before it runs.
+from attacks.auto import attack as _auto  # noqa: F401
+from attacks.auto import single_run  # noqa: F401
+from attacks.baselines import instant, inversion  # noqa: F401
+from attacks.dense.features import attack as _span  # noqa: F401
+from attacks.feature_maps import attack as _feature_maps  # noqa: F401
 from attacks.interface import Attack, NotApplicable, Reconstruction, Target, register
+from attacks.published import haim, loo, simudy  # noqa: F401
 
 __all__ = ["Attack", "NotApplicable", "Reconstruction", "Target", "register"]
 

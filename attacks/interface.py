@@ -29,6 +29,18 @@ def _discard(result: Reconstruction) -> None:
 
 
 @dataclass(frozen=True)
+class FoundStart:
+    """The outcome of a search for the initial weights, from the trained ones alone.
+
+    `model` holds them as weight decay left them, or is None if they cannot be found.
+    `notes` say how they were found, or why not.
+    """
+
+    model: nn.Module | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Target:
     """All that an attack may know.
 
@@ -38,6 +50,7 @@ class Target:
     `base_model` is the public model that it was fine-tuned from, with zeros for a new head.
     `keep(reconstruction)` hands in a result so far, which an audit uses if time runs out.
     `initial_model` and `public_images` are set only for an attack whose `knowledge` asks for them.
+    `found_start` is set if the initial weights were looked for already, so that none looks again.
     """
 
     model: nn.Module
@@ -50,6 +63,7 @@ class Target:
     base_model: nn.Module | None = None
     keep: Callable[[Reconstruction], None] = _discard
     public_images: Tensor | None = None
+    found_start: FoundStart | None = None
 
     @property
     def device(self) -> torch.device:
@@ -92,6 +106,14 @@ class Reconstruction:
     confidence: Tensor | None = None
     unbounded: bool = False
     initial_model: nn.Module | None = None
+
+
+def no_candidates(target: Target) -> Reconstruction:
+    """The result of an attack that found nothing to read."""
+    import torch
+
+    empty = torch.zeros(0, *target.input_shape, device=target.device)
+    return Reconstruction(empty, diagnostics={"rank": 0})
 
 
 class Attack(BaseModel, ABC):

@@ -1,22 +1,31 @@
 """The first steps of the built-in attacks, each in one call, for plugins; see docs/plugins.md."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from attacks.dense.frequencies import image_row_space
 from attacks.interface import NotApplicable, Target
 from attacks.network.structure import DenseLayer, dense_layer, typical_input
-from attacks.numerics import rowspace
+from attacks.numerics import ranking, rowspace
 from attacks.numerics.rowspace import RowSpace
 from attacks.priors.edges import Clutter
-from attacks.priors.spectrum import image_row_space
-from attacks.stages import rank
-from attacks.stages.unmix import unmix_features, unmix_images
+from attacks.priors.unmixing import unmix_features, unmix_images
+from attacks.rewinding.search import find_start
 
-__all__ = ["RowSpace", "best_first", "clutter", "row_space", "unmix"]
+__all__ = ["RowSpace", "best_first", "clutter", "rewind", "row_space", "unmix"]
 
 
 def clutter(images: Tensor, contrast: float = 1.0) -> Tensor:
     """Low for an image with a few strong edges, and high for a mixture."""
     return Clutter(contrast)(images)
+
+
+def rewind(target: Target) -> nn.Module | None:
+    """The model with its initial weights, computed from the trained ones; or None if that fails.
+
+    They are scaled as weight decay left them, so the trained weights less these are what the
+    images wrote. A fine-tuned model gives None: its start is `target.base_model`.
+    """
+    return find_start(target).model
 
 
 def _dense(target: Target) -> DenseLayer:
@@ -51,4 +60,4 @@ def unmix(target: Target, space: RowSpace, steps: int = 200) -> Tensor:
 
 def best_first(target: Target, candidates: Tensor, scores: Tensor) -> Tensor:
     """Positions of the candidates by falling score (0 or more), repeats last, within the budget."""
-    return rank.best_first(candidates, scores, typical_input(target))[: target.max_candidates]
+    return ranking.best_first(candidates, scores, typical_input(target))[: target.max_candidates]

@@ -1,1 +1,1 @@
-"""What a module is, found by running it; and running it with softer gates."""
+"""What a network is made of, its margins and its start; and running it with softer gates."""

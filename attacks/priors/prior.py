@@ -1,7 +1,5 @@
 """What a prior is. To add one, subclass `Prior` in a file here, and hand it to a solver."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -11,10 +9,6 @@ class Prior:
 
     def __call__(self, images: Tensor) -> Tensor:
         raise NotImplementedError
-
-    def in_span(self, atoms: Tensor) -> Callable[[Tensor], Tensor]:
-        """The price of sums of the atoms, from their codes. A prior may know a faster way."""
-        return lambda codes: self(torch.tensordot(codes, atoms, 1))
 
     def __add__(self, other: "Prior") -> "Prior":
         return _Sum((1.0, self), (1.0, other))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attacks.equation.margins import predicted
+from attacks.network.margins import predicted
 
 
 def _sides(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

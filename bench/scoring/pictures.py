@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 from torch import nn
 
-from attacks.stages.rank import point_stages
+from attacks.numerics.ranking import point_stages
 from bench.datasets.arrays import as_pixels
 from bench.datasets.split import Samples
 from bench.datasets.stack import Pixels

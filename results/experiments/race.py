@@ -16,8 +16,8 @@ import torch
 from matplotlib.figure import Figure
 
 import bench
-from attacks.haim import KktHaim
-from attacks.kkt import Kkt
+from attacks.auto.single_run import Kkt
+from attacks.published.haim import KktHaim
 from bench.api import _target
 from bench.pipeline import steps
 

@@ -20,7 +20,7 @@ from pathlib import Path
 import pandas as pd
 
 import bench
-from attacks.haim import KktHaim
+from attacks.published.haim import KktHaim
 from bench.pipeline.harness import InvalidReconstruction
 from bench.planning.request import prepare
 

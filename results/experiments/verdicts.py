@@ -20,7 +20,7 @@ from scipy import ndimage, stats
 from torch import nn
 
 import bench
-from attacks.survey import Survey
+from attacks.auto import Survey
 from bench.audit.checks.membership.rule import Membership
 from bench.scoring.exposure import exposure
 

@@ -7,12 +7,12 @@ from torch import nn
 from torch.nn.grad import conv2d_weight
 
 from attacks import Target
-from attacks.network.map_layers import MapLayer, Reader
+from attacks.feature_maps.layers import MapLayer, Reader
+from attacks.feature_maps.reading.assemble import Pieces, assemble
+from attacks.feature_maps.reading.factorise import Factors, patch_products
+from attacks.feature_maps.reading.grow import evolve
+from attacks.feature_maps.reading.row_space import first_maps
 from attacks.options import Effort
-from attacks.stages.assemble import Pieces, assemble
-from attacks.stages.evolve import evolve
-from attacks.stages.factorise import Factors, patch_products
-from attacks.stages.first_maps import first_maps
 from tests.attacks.test_routes import off_the_default_device
 
 CHANNELS, SIDES = 96, (4, 4)  # the row space holds six maps
@@ -105,13 +105,15 @@ def test_too_many_maps_give_none_and_not_noise():
 
 @pytest.mark.parametrize("hopeless", [0.06, 1e-9])
 def test_scraps_that_grow_out_of_noise_are_no_maps(monkeypatch, hopeless):
-    monkeypatch.setattr("attacks.stages.evolve.HOPELESS", hopeless)
+    monkeypatch.setattr("attacks.feature_maps.reading.grow.HOPELESS", hopeless)
     torch.manual_seed(1)
     assert evolve(Effort(), TARGET, torch.randn(CHANNELS, CHANNELS, 3, 3), EXAMPLES) is None
 
 
 def test_a_gap_is_not_believed_if_its_maps_explain_little(monkeypatch):
-    monkeypatch.setattr("attacks.stages.first_maps.CLEAR_GAP", 0.0)  # so every gap is clear
+    monkeypatch.setattr(
+        "attacks.feature_maps.reading.row_space.CLEAR_GAP", 0.0
+    )  # so every gap is clear
     maps, deltas, _ = planted(42)
     conv = nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1)
 

@@ -10,12 +10,12 @@ from torch import nn
 
 import bench
 from attacks import NotApplicable
-from attacks.equation import loo
-from attacks.equation.published import freeze
-from attacks.equation.simudy import Replay
-from attacks.haim import KktHaim
-from attacks.loo import NtkLoo
-from attacks.simudy import SimuDy
+from attacks.published import loo
+from attacks.published.dense_layers import freeze
+from attacks.published.haim import KktHaim
+from attacks.published.loo import NtkLoo
+from attacks.published.search import change_of
+from attacks.published.simudy import Replay, SimuDy
 from bench.pipeline import steps
 from bench.pipeline.harness import make_target
 from tests.attacks.test_routes import off_the_default_device
@@ -46,7 +46,7 @@ def test_loos_loss_is_the_papers_by_both_ways(count):
     model, start = network(), network()
     x = torch.rand(4, 1, 4, 4, dtype=torch.double, requires_grad=True)
     alphas = torch.randn(count, 4, 3, dtype=torch.double, requires_grad=True)
-    kernels, (change, moved) = [model, start][:count], loo.change_of(target_of(model, start))
+    kernels, (change, moved) = [model, start][:count], change_of(target_of(model, start))
 
     def by_hand():
         residual = (flat(model.parameters()) - flat(start.parameters())).detach()
@@ -81,7 +81,7 @@ def test_the_replay_is_sgd_by_both_ways(cut):
             nn.utils.clip_grad_norm_(model.parameters(), 5)
         optimizer.step()
     assert max(norms) > 20
-    change = dict(loo.change_of(target_of(model, start))[0].named_parameters())
+    change = dict(change_of(target_of(model, start))[0].named_parameters())
     replay = Replay(start, change, labels, batches, 0.001)
     assert replay.distance(x, cut) < 1e-9 and replay.distance(other.requires_grad_(), cut) > 0.1
     assert_same_loss(replay.narrowed_distance(other, cut, "1"), replay.distance(other, cut), other)

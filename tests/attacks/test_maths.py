@@ -5,21 +5,22 @@ from skimage.data import lfw_subset
 from torch import nn
 
 from attacks import Target
-from attacks.equation.dense import DenseEquation
-from attacks.equation.margins import gradient_sum
-from attacks.equation.pixel_space import PixelSpace
-from attacks.equation.published import freeze, haim_loss
-from attacks.equation.signal import UPPER_SHARPNESS
+from attacks.dense.equation import DenseEquation
+from attacks.dense.features.span import RIDGE, uncovered
+from attacks.dense.frequencies import image_row_space
+from attacks.dense.ground import blackened
+from attacks.dense.pixels.space import PixelSpace
+from attacks.dense.signal import UPPER_SHARPNESS
 from attacks.network.gates import SurrogateGates, scale_free_gate
+from attacks.network.margins import gradient_sum
 from attacks.network.structure import dense_layer, typical_input
 from attacks.numerics.products import FixedMatrix
+from attacks.numerics.ranking import best_first
 from attacks.numerics.rowspace import RowSpace, row_space
 from attacks.priors.edges import log_energy, spanned_energy
-from attacks.priors.ground import blackened
 from attacks.priors.repulsion import log_volume
-from attacks.priors.spectrum import image_row_space
-from attacks.solvers.features import RIDGE, uncovered
-from attacks.stages.rank import best_first
+from attacks.published.dense_layers import freeze
+from attacks.published.haim import haim_loss
 from attacks.toolkit import clutter
 from tests.conftest import digits
 

@@ -8,17 +8,17 @@ import torch.nn.functional as F
 from torch import nn
 from torchvision.models.resnet import BasicBlock, resnet50
 
-from attacks.network.map_layers import find_map_layers
-from attacks.network.midway import ceilings, is_brittle
-from attacks.network.tuning import Tuning
-from attacks.priors.leaves import dead_leaves
-from attacks.priors.spectrum import Canvas
-from attacks.stages.fit_equations import worth_fitting
-from attacks.stages.invert_maps import SoftNetwork
-from attacks.stages.mirrors import Mirrors
-from attacks.stages.sketch import mean_colour, sketches
-from attacks.stages.views import joined_views
-from attacks.stages.walk import Reading, lowest
+from attacks.feature_maps.fitting.crops import joined_views
+from attacks.feature_maps.fitting.dead_leaves import dead_leaves
+from attacks.feature_maps.fitting.equations import worth_fitting
+from attacks.feature_maps.fitting.flips import Mirrors
+from attacks.feature_maps.fitting.matching import SoftNetwork
+from attacks.feature_maps.fitting.sketch import mean_colour, sketches
+from attacks.feature_maps.layers import find_map_layers
+from attacks.feature_maps.reading.descend import Reading, lowest
+from attacks.feature_maps.training_state import ceilings, is_brittle
+from attacks.feature_maps.tuning import Tuning
+from attacks.priors.canvas import Canvas
 from tests.attacks.test_routes import off_the_default_device
 from tests.conftest import Photos
 

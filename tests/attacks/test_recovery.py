@@ -5,9 +5,9 @@ import torch
 
 import bench
 from attacks import Attack, NotApplicable, Reconstruction, Target, toolkit
-from attacks.kkt import Kkt
-from attacks.solvers import every_layer
-from attacks.solvers.case import Case
+from attacks.auto.single_run import Kkt
+from attacks.dense import every_layer
+from attacks.dense.case import Case
 from tests.conftest import Photos, trial
 
 

@@ -11,15 +11,15 @@ from torch import nn
 
 import bench
 from attacks import NotApplicable
-from attacks.numerics.bits import System
+from attacks.network.start import share_left
 from attacks.numerics.blur import blurred
-from attacks.start import rewinding
-from attacks.start.decay import share_left
-from attacks.start.draws import uniform
-from attacks.start.placing import drawn_at
-from attacks.start.rewinding import rewind
-from attacks.start.signs import sure_signs
-from attacks.start.twister import EQUATIONS
+from attacks.rewinding import search as rewinding
+from attacks.rewinding.bits import System
+from attacks.rewinding.draws import uniform
+from attacks.rewinding.placing import drawn_at
+from attacks.rewinding.search import rewind
+from attacks.rewinding.signs import sure_signs
+from attacks.rewinding.twister import EQUATIONS
 from bench.datasets.builtin import Mnist5k
 from tests.audit.conftest import fitted
 from tests.conftest import Photos, digits

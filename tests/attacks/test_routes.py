@@ -3,7 +3,6 @@
 import copy
 from dataclasses import replace
 from functools import cache
-from inspect import signature
 from pathlib import Path
 
 import pytest
@@ -12,13 +11,12 @@ import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from attacks import NotApplicable, Target, routes
-from attacks.auto import Auto
-from attacks.haim import KktHaim
-from attacks.inversion import ModelInversion
-from attacks.kkt import Kkt
-from attacks.priors.prior import Prior
-from attacks.solvers.case import Case
+from attacks import NotApplicable, Target
+from attacks.auto import Auto, routes
+from attacks.auto.single_run import Kkt
+from attacks.baselines.inversion import ModelInversion
+from attacks.dense.case import Case
+from attacks.published.haim import KktHaim
 from bench.pipeline import steps
 from tests.attacks.test_fine_tuned import tiny_base
 from tests.conftest import digits
@@ -122,23 +120,13 @@ def test_a_tensor_on_the_wrong_device_is_caught():
         off_the_default_device(lambda: torch.ones(2))
 
 
-class Counted(Prior):
-    calls = 0
-
-    def __call__(self, images):
-        self.calls += 1
-        return images.square().mean((1, 2, 3))
-
-
 @pytest.mark.parametrize(
     "route", [each for each in routes.ROUTES if each.name != "no maps"], ids=lambda each: each.name
 )
-def test_each_solver_keeps_to_its_device_and_takes_any_prior(route):
-    case, prior = Case.of(BRIEF, target_for(route.name)), Counted()
-    searches = "prior" in signature(route.solve).parameters and route.name != "linear"
-    result = off_the_default_device(lambda: route.solve(case, *[prior] * searches))
-    assert (len(result.candidates) == 0) == (route.solve is Case.nothing)
-    assert bool(prior.calls) == searches
+def test_each_solver_keeps_to_its_device(route):
+    case = Case.of(BRIEF, target_for(route.name))
+    result = off_the_default_device(lambda: route.solve(case))
+    assert (len(result.candidates) == 0) == (route.solve is routes.nothing_to_read)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +134,7 @@ def test_each_solver_keeps_to_its_device_and_takes_any_prior(route):
 )
 def test_the_other_attacks_keep_to_their_device(attack):
     target = copy.deepcopy(target_for("pixels after Adam"))
-    attack = attack.after(attack.survey(target)) if isinstance(attack, Auto) else attack
+    target = replace(target, found_start=Auto().survey(target).found_start)
     assert len(off_the_default_device(lambda: attack.reconstruct(target)).candidates)
 
 

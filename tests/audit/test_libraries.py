@@ -15,7 +15,7 @@ from PIL import Image
 from torch import nn
 
 import bench
-from attacks.feature_maps import FeatureMaps
+from attacks.feature_maps.attack import FeatureMaps
 from bench import InputError
 from tests.audit.conftest import loaded
 from tests.conftest import Photos

@@ -72,7 +72,7 @@ def test_a_change_to_the_toolkit_makes_its_users_stale(tmp_path, monkeypatch, us
     plugin = write_plugin(tmp_path / "mine.py", mine=use)
     before = Catalog([plugin]).component("attack", "mine", {}).digest
     read = type(plugin).read_bytes
-    edited = identity.ROOT / "attacks/stages/unmix.py"
+    edited = identity.ROOT / "attacks/priors/unmixing.py"
     monkeypatch.setattr(type(plugin), "read_bytes", lambda f: read(f) + b"#" * (f == edited))
     assert (Catalog([plugin]).component("attack", "mine", {}).digest != before) == stale
 

@@ -6,7 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import bench
 from attacks import Reconstruction
-from attacks.start.rewinding import rewind
+from attacks.rewinding.search import rewind
 from tests.benchmarks.conftest import DATASET, timed, victim
 from victims.recipes import flow
 

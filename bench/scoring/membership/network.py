@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from attacks.start.decay import decayed
+from attacks.network.start import decayed
 from bench.scoring.margins import fit
 from bench.scoring.membership.layer import Layer
 

@@ -1,0 +1,47 @@
+"""The attack that chooses for itself, and so the one that an audit runs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from attacks.auto.survey import Survey
+from attacks.interface import Attack, Reconstruction, Target, register
+from attacks.options import REWINDING_SECONDS, Effort
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@register("auto")
+class Auto(Effort, Attack):
+    """Runs the attacks that suit the model, and orders their candidates by how well they agree."""
+
+    _survey: Survey | None = None
+
+    def estimate_seconds(self, load: float) -> float | None:
+        return REWINDING_SECONDS + 2 * (super().estimate_seconds(load) or 0)
+
+    def survey(self, target: Target) -> Survey:
+        """What would run, and the start that it would read the weights against."""
+        from attacks.auto.search import survey
+
+        return survey(self, target)
+
+    def after(self, survey: Survey) -> Auto:
+        """The same attack for the surveyed model, which need not be rewound again."""
+        informed = self.model_copy()
+        informed._survey = survey
+        return informed
+
+    @staticmethod
+    def combine(runs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The candidates of independent runs, best first, and their confidence."""
+        from attacks.auto.joining import join
+
+        return join(runs)
+
+    def reconstruct(self, target: Target) -> Reconstruction:
+        from attacks.auto.search import run_route
+
+        found = target.found_start or (self._survey or self.survey(target)).found_start
+        return run_route(self, target, found)

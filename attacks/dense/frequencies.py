@@ -1,0 +1,71 @@
+"""Telling images from noise by frequency: images are smooth, and an initialisation is white."""
+
+import numpy as np
+import torch
+from scipy.fft import dct
+from torch import Tensor
+
+from attacks.dense.pruned_rank import rank_limit
+from attacks.numerics.rowspace import RowSpace, row_space
+
+LOW_SHARES = (0.3, 0.1)  # of the frequencies: they hold most of an image, and that share of noise
+FEWEST_FREQUENCIES = 32
+WEAKER = (1.0, 12.0, 40.0)  # than brightness, each colour axis usually is
+FILTERING = 0.4  # of Wiener's: more removes more noise, and blurs the strong images
+BANDS_PER_E_FOLD = 3
+
+
+class Frequencies:
+    """The orthonormal cosine transform over colours and both axes, smoothest coefficient first."""
+
+    def __init__(self, shape: tuple[int, ...], device: torch.device) -> None:
+        channels, height, width = self.shape = shape
+        self.axes = [
+            torch.tensor(dct(np.eye(n, dtype="f"), axis=0, norm="ortho"), device=device)
+            for n in shape
+        ]
+        colour = torch.tensor(WEAKER if channels == 3 else [1.0] * channels, device=device)
+        down, across = (torch.linspace(0, 1, size, device=device) ** 2 for size in shape[1:])
+        weakness = colour[:, None, None] * (down[:, None] + across + 1 / (height * width))
+        self.order = weakness.flatten().argsort(stable=True)
+
+    def _apply(self, rows: Tensor, colour: Tensor, down: Tensor, across: Tensor) -> Tensor:
+        planes = down @ rows.view(-1, *self.shape) @ across.T
+        return (colour @ planes.flatten(2)).flatten(1)
+
+    def of(self, rows: Tensor) -> Tensor:
+        return self._apply(rows, *self.axes)[:, self.order]
+
+    def inverse(self, coefficients: Tensor) -> Tensor:
+        return self._apply(coefficients[:, self.order.argsort()], *(axis.T for axis in self.axes))
+
+
+def power_spectrum(mixtures: Tensor, noise: float) -> Tensor:
+    """Each frequency's share of an image's energy, by band, from noisy mixtures' coefficients."""
+    energy = mixtures.square()
+    power = ((energy - noise**2) / energy.sum(1, keepdim=True)).mean(0)
+    band = (torch.arange(1, len(power) + 1, device=power.device).log() * BANDS_PER_E_FOLD).long()
+    power = (band.bincount(power) / band.bincount().clamp(min=1))[band].clamp(min=1e-7)
+    return power / power.sum()
+
+
+def image_row_space(weight: Tensor, shape: tuple[int, ...], most: int) -> RowSpace:
+    """`row_space`; or, if low frequencies alone show more directions, those, Wiener-filtered."""
+    plain, frequencies = row_space(weight, most), Frequencies(shape, weight.device)
+    most = rank_limit(weight, plain, most)
+    plain = plain.first(most)
+    spectrum = frequencies.of(weight)
+    counts = [int(share * weight.shape[1]) for share in LOW_SHARES]
+    found = [row_space(spectrum[:, :low], most) for low in counts if low >= FEWEST_FREQUENCIES]
+    smooth = max([plain, *found], key=lambda space: space.rank)
+    if smooth is plain:
+        return plain
+
+    neurons, low, noise = smooth.reduced / smooth.strength, smooth.basis.shape[1], plain.noise
+    mixtures = neurons.T @ spectrum
+    power = power_spectrum(mixtures[: max(1, smooth.rank // 2)], noise)
+    energy = (smooth.strength**2 - low * noise**2).clamp(min=20 * noise**2)
+    signal = energy[:, None] * power / power[:low].sum()
+    filtered = frequencies.inverse(mixtures * signal / (signal + FILTERING * noise**2))
+    left, strength, basis = torch.linalg.svd(filtered, full_matrices=False)
+    return RowSpace(neurons @ left * strength, basis, strength, plain.floor)

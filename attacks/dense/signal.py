@@ -1,0 +1,92 @@
+"""δ, the margin's gradient at a dense layer's output, through gates that are made soft."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from attacks.dense.change import trained_change
+from attacks.interface import Target
+from attacks.network.gates import SurrogateGates, scale_free_gate
+from attacks.network.margins import directions
+from attacks.network.structure import DenseLayer, output_replaced
+from attacks.numerics.products import FixedMatrix
+from attacks.numerics.rowspace import RowSpace
+
+UPPER_SHARPNESS = 12.0  # of the gates above the layer
+REFRESH = 5  # steps between updates of those gates, which cost most and change least
+
+Chain = list[tuple[FixedMatrix, Tensor | None]]  # each dense layer's weight and bias
+
+
+def chain_signal(above: Chain, z: Tensor, labels: Tensor) -> Tensor:
+    """∂ margin / ∂ relu(z) through a chain of dense layers with soft gates: the fast path."""
+    gates = []
+    for weight, bias in above:
+        z = weight.project(z.relu())
+        gates.append(z if bias is None else z.add_(bias))
+    signal = above[-1][0].combine(directions(gates.pop(), labels))
+    for (weight, _), hidden in zip(above[-2::-1], gates[::-1], strict=True):
+        signal = weight.combine(signal * scale_free_gate(hidden, UPPER_SHARPNESS))
+    return signal
+
+
+class Gates:
+    """The network from a dense layer on, for inputs given by their `codes` in a row space."""
+
+    def __init__(self, target: Target, dense: DenseLayer, space: RowSpace) -> None:
+        self.dense, self.input_shape, layer = dense, target.input_shape, dense.layer
+        self.bias = trained_change(target, dense)[1]
+        self.forward = layer.weight.detach() @ space.basis.T
+        self.offset = 0 * self.forward[:, 0] if self.bias is None else layer.bias.detach()
+        self.reach = torch.cat([self.forward, self.offset[:, None]], 1).norm(dim=1).clamp(min=1e-20)
+        self._scaled = self.forward / self.reach[:, None], self.offset / self.reach
+        self._upper = self.reach
+        self._above: Chain = [(FixedMatrix(each.weight), each.bias) for each in dense.above or ()]
+        # The equation's left side, in the row space.
+        self.rows = space.reduced
+        if self.bias is not None:
+            self.rows = torch.cat([space.reduced, self.bias[:, None]], 1)
+
+    def with_one(self, codes: Tensor) -> Tensor:
+        """What the rows multiply: a bias reads one more input, which is always 1."""
+        return codes if self.bias is None else F.pad(codes, (0, 1), value=1.0)
+
+    def _through_model(self, z: Tensor) -> Tensor:
+        with output_replaced(self.dense.layer, z):
+            logits: Tensor = self.dense.model(z.new_zeros(len(z), *self.input_shape))
+        return logits
+
+    @torch.no_grad()
+    def logits(self, codes: Tensor) -> Tensor:
+        return self._through_model(codes @ self.forward.T + self.offset)
+
+    def signal(
+        self, codes: Tensor, labels: Tensor, sharpness: float, refresh: bool = True
+    ) -> Tensor:
+        """δ for each candidate, (m, neurons). Gradients flow through the layer's own gates."""
+        scaled = F.linear(codes, *self._scaled)
+        if self.dense.above is None:
+            return self._autograd_signal(scaled * self.reach, labels, sharpness)
+        if refresh:
+            with torch.no_grad():
+                self._upper = chain_signal(self._above, scaled * self.reach, labels)
+        return self._upper * scale_free_gate(scaled, sharpness)
+
+    @torch.enable_grad()
+    def _autograd_signal(self, z: Tensor, labels: Tensor, sharpness: float) -> Tensor:
+        """δ under any layers at all."""
+        tracked = z.requires_grad
+        z = z if tracked else z.requires_grad_()
+        with SurrogateGates(lambda hidden: scale_free_gate(hidden, sharpness)):
+            logits = self._through_model(z.clone())
+        return torch.autograd.grad(logits, z, directions(logits, labels), create_graph=tracked)[0]
+
+    def off_margin(self, codes: Tensor, signal: Tensor, weights: Tensor) -> Tensor:
+        """Each candidate's squared relative distance from the margin that the strong ones share.
+
+        By homogeneity the margin is δ·z. Being above it is the lesser fault: many samples are.
+        """
+        margin = ((signal @ self.forward) * codes).sum(1) + signal @ self.offset
+        shared = (margin.detach() * weights**2).sum() / (weights**2).sum()
+        gap = margin / shared.abs().clamp(min=1e-20) - 1
+        return torch.where(gap < 0, gap, gap / 2).square()

@@ -1,0 +1,106 @@
+"""From maps to images: the candidates' own maps, and their likeness to those that were read."""
+
+from collections.abc import Callable, Collection
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from attacks.feature_maps.equation import as_rows
+from attacks.feature_maps.layers import MapLayer, per_deviation
+from attacks.feature_maps.reading.descend import Reading
+from attacks.feature_maps.training_state import by_batch, ceilings, folded, is_brittle
+from attacks.network.gates import SoftPooling, SoftRelu, Stop, run
+
+POOLING = 0.7  # how soft max pooling's gradient is
+PART_VALUES = 4 * 56 * 56  # places of the first maps, in the images that are run at once
+LEAST_BATCH = 8  # images, where they are normalised together
+MAP_RIDGE = {False: 0.1, True: 0.5}  # against whitening the channels' noise up: by Adam?
+RARE = 0.02  # of the mean square: the floor under a channel's size, which Adam has hidden
+
+
+class SoftNetwork:
+    """The network's maps, with gates and pooling that pass a gradient where they are shut."""
+
+    def __init__(self, network: nn.Module, probes: Tensor, centred: bool = False) -> None:
+        self.batched = centred and is_brittle(network, probes)
+        if self.batched:
+            self.network = self.fast = by_batch(network)
+        else:
+            self.network, self.fast = network, folded(network, probes[:2])
+        self.fast.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.sharpness: dict[int, Tensor] = {}
+        self.ceilings = {} if self.batched else ceilings(network, probes[:1])
+        self.measure(probes)
+
+    def parts(self, count: int, first: MapLayer) -> list[slice]:
+        """A few images at a time stay in cache, and bound the memory."""
+        size = max(LEAST_BATCH if self.batched else 1, PART_VALUES // first.shape[1:].numel())
+        batches = max(1, count // size)
+        return [slice(i * count // batches, (i + 1) * count // batches) for i in range(batches)]
+
+    @torch.no_grad()
+    def measure(self, x: Tensor) -> None:
+        """Suit the gates to these images."""
+
+        def relu(k: int, z: Tensor) -> Tensor:
+            self.sharpness[k] = per_deviation(z)
+            return self._capped(k, z.clamp(0))
+
+        run(self.fast, x, relu)
+
+    def _capped(self, k: int, maps: Tensor) -> Tensor:
+        """In place, and unseen by the gradient."""
+        if k in self.ceilings:
+            maps.data.clamp_(max=self.ceilings[k])
+        return maps
+
+    def maps(self, x: Tensor, layers: Collection[MapLayer]) -> list[Tensor]:
+        found, last = {}, max(layer.relu for layer in layers)
+
+        def relu(k: int, z: Tensor) -> Tensor:
+            found[k] = SoftRelu.apply(z, lambda z: (z * self.sharpness[k]).sigmoid_())
+            if k == last:
+                raise Stop
+            return self._capped(k, found[k])
+
+        with SoftPooling(POOLING):
+            run(self.fast, x.contiguous(memory_format=torch.channels_last), relu)
+        return [found[layer.relu] for layer in layers]
+
+
+def _whitener(maps: Tensor, ridge: float) -> Tensor:
+    rows = as_rows(maps)
+    sizes = rows.square().mean(0).sqrt()
+    sizes = sizes + 0.3 * sizes.mean() + 1e-30
+    rows = (rows - 0.7 * rows.mean(0)) / sizes
+    energy, axes = torch.linalg.eigh(rows.T @ rows)
+    return axes * (energy / energy.mean().clamp(min=1e-30) + ridge).rsqrt() / sizes[:, None]
+
+
+def likeness(reading: Reading, adaptive: bool) -> Callable[[Tensor, slice], Tensor]:
+    """From some candidates' maps to their cosines with those read, with the channels whitened."""
+
+    def comparable(maps: Tensor) -> Tensor:
+        maps = maps / torch.linalg.vector_norm(maps, dim=(1, 2, 3), keepdim=True).clamp(min=1e-20)
+        if not adaptive:
+            return maps
+        sizes = maps.square().mean((0, 2, 3), keepdim=True)
+        return maps * (sizes + RARE * sizes.mean() + 1e-30).rsqrt()
+
+    whitener = _whitener(comparable(reading.maps), MAP_RIDGE[adaptive])
+
+    def unit(maps: Tensor) -> Tensor:
+        return F.normalize((as_rows(comparable(maps)) @ whitener).view(len(maps), -1))
+
+    goal = unit(reading.maps)
+    return lambda maps, part: (unit(maps) * goal[part]).sum(1)
+
+
+def by_parts(images: Tensor, each: list[slice], loss: Callable[[Tensor, slice], Tensor]) -> Tensor:
+    """A stand-in that has the gradient of the parts' summed losses."""
+    slopes = []
+    for part in each:
+        x = images[part].detach().requires_grad_()
+        slopes.append(torch.autograd.grad(loss(x, part), x)[0])
+    return (images * torch.cat(slopes)).sum()

@@ -1,0 +1,106 @@
+"""The network as it was during training."""
+
+import contextlib
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from attacks.network.gates import run
+from attacks.network.start import move_back
+from attacks.network.structure import close
+
+# How far from the base the maps were, on average. Running statistics describe the later steps.
+HALFWAY, LATER = 0.5, 0.7
+LEAST_VARIANCE = 0.5  # of a running variance, after the base's share is taken out
+DEVIATIONS = 8.0  # above its mean, which a normalised value seldom passed in training
+# Deviations, in this share of the layers: a ResNet-18 strays by 1.5, and a ResNet-50 by 5 or more.
+BRITTLE, WORST = 2.5, 0.25
+
+
+@torch.no_grad()
+def during_training(tuned: nn.Module, base: nn.Module) -> tuple[nn.Module, bool]:
+    """That network, and whether it was trained with batch statistics."""
+    network = copy.deepcopy(tuned).requires_grad_(False)
+    norms: list[tuple[Any, Any]] = [
+        (now, then)
+        for now, then in zip(network.modules(), base.modules(), strict=True)
+        if isinstance(now, nn.BatchNorm2d) and now.running_var is not None
+    ]
+    norms = [(a, b) for a, b in norms if not torch.allclose(a.running_var, b.running_var, 0.01)]
+    move_back(network, base, LATER if norms else HALFWAY)
+    for now, then in norms:
+        if (batches := int(now.num_batches_tracked - then.num_batches_tracked)) > 0:
+            share = (1 - (now.momentum or 0.1)) ** batches
+            now.running_mean.sub_(share * then.running_mean).div_(1 - share)
+            own = (now.running_var - share * then.running_var) / (1 - share)
+            now.running_var.copy_(own.maximum(LEAST_VARIANCE * now.running_var))
+    return network, bool(norms)
+
+
+@torch.no_grad()
+def is_brittle(network: nn.Module, x: Tensor) -> bool:
+    """Whether its running statistics, which a few images gave, let unlike images' maps explode."""
+    strays: list[Tensor] = []
+
+    def note(norm: Any, inputs: tuple[Tensor, ...]) -> None:
+        away = (inputs[0] - norm.running_mean[:, None, None]).square().mean((0, 2, 3))
+        strays.append((away / (norm.running_var + norm.eps)).mean().sqrt())
+
+    with contextlib.ExitStack() as hooks:
+        for layer in network.modules():
+            if isinstance(layer, nn.BatchNorm2d) and layer.running_var is not None:
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+        network(x)
+    return bool(strays and torch.stack(strays).quantile(1 - WORST) > BRITTLE)
+
+
+def by_batch(network: nn.Module) -> nn.Module:
+    """The same convolutions, with each batch normalised by its own statistics, as in training."""
+    kept = {id(each): each for each in network.modules() if isinstance(each, nn.Conv2d)}
+    network = copy.deepcopy(network, kept)
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.running_mean = layer.running_var = None
+    return network
+
+
+@torch.no_grad()
+def ceilings(network: nn.Module, x: Tensor) -> dict[int, Tensor]:
+    """For each ReLU that reads a batch normalisation, the most that it is likely to have passed."""
+    calls: list[tuple[Any, Tensor, int]] = []
+    found: dict[int, Tensor] = {}
+
+    def relu(k: int, z: Tensor) -> Tensor:
+        for norm, written, version in calls:
+            if written is z and version == z._version:  # no shortcut was added in place
+                found[k] = (norm.bias + DEVIATIONS * norm.weight.abs()).relu()[:, None, None]
+        calls.clear()
+        return z.clamp(0)
+
+    with contextlib.ExitStack() as hooks:
+        for layer in network.modules():
+            if isinstance(layer, nn.BatchNorm2d) and layer.affine:
+                note = layer.register_forward_hook(lambda m, _, o: calls.append((m, o, o._version)))
+                hooks.enter_context(note)
+        run(network, x, relu)
+    return found
+
+
+@torch.no_grad()
+def folded(model: nn.Module, x: Tensor) -> nn.Module:
+    """A faster copy, with each batch normalisation folded into the convolution that feeds it."""
+    fast = copy.deepcopy(model)
+    calls: list[tuple[Any, Tensor, Tensor]] = []
+    with contextlib.ExitStack() as hooks:
+        for layer in fast.modules():
+            if type(layer) in (nn.Conv2d, nn.BatchNorm2d):
+                note = layer.register_forward_hook(lambda m, i, o: calls.append((m, i[0], o)))
+                hooks.enter_context(note)
+        expected = fast(x)
+    for (conv, _, written), (norm, read, _) in zip(calls, calls[1:], strict=False):
+        if read is written and (type(conv), type(norm)) == (nn.Conv2d, nn.BatchNorm2d):
+            fused = nn.utils.fuse_conv_bn_eval(conv, norm)
+            conv.weight, conv.bias, norm.forward = fused.weight, fused.bias, lambda z: z
+    return fast.requires_grad_(False) if close(fast(x), expected) else model

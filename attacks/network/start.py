@@ -1,0 +1,55 @@
+"""How much of its start a trained matrix still holds: the α of θ = αθ₀ + the change."""
+
+import copy
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from attacks.interface import Target
+
+MOST_ROWS = 1024
+QUIET = (0.25, 0.25, 0.1, 0.02, 0.02)  # of the directions, by round: training wrote least in these
+
+
+def share_left(trained: Tensor, start: Tensor) -> float:
+    """The α that makes the smallest singular values of trained − α · start vanish."""
+    now, then = (each.detach().flatten(1)[:MOST_ROWS].double() for each in (trained, start))
+    if len(now) > now.shape[1]:
+        now, then = now.T, then.T
+    own, cross, initial = now @ now.T, now @ then.T, then @ then.T
+    share = cross.trace() / initial.trace().clamp(min=1e-300)
+    for part in QUIET if len(now) >= 16 else ():
+        axes = torch.linalg.eigh(own - share * (cross + cross.T) + share**2 * initial).eigenvectors
+        quiet = axes[:, : max(4, int(part * len(now)))]
+        share = (cross @ quiet * quiet).sum() / (initial @ quiet * quiet).sum().clamp(min=1e-300)
+    return float(share)
+
+
+@torch.no_grad()
+def decayed(model: nn.Module, initial: nn.Module) -> tuple[nn.Module, float]:
+    """The initial model as weight decay alone would have left it, and α."""
+    left = copy.deepcopy(initial)
+    pairs = zip(model.parameters(), left.parameters(), strict=True)
+    trained = [(now, then) for now, then in pairs if not torch.equal(now, then)]
+    matrices = [(now, then) for now, then in trained if now.ndim > 1 and then.any()]
+    if not matrices:
+        return left, 1.0
+    share = min(1.0, max(0.0, share_left(*max(matrices, key=lambda pair: pair[0].numel()))))
+    for _, then in trained:
+        then.mul_(share)
+    return left, share
+
+
+def with_decay(target: Target) -> Target:
+    """The target, with as much of its initial weights as weight decay has left."""
+    if target.initial_model is None:
+        return target
+    return replace(target, initial_model=decayed(target.model, target.initial_model)[0])
+
+
+@torch.no_grad()
+def move_back(model: nn.Module, start: nn.Module, share: float) -> None:
+    """Put the model's weights at this share of the way from their start."""
+    for now, then in zip(model.parameters(), start.parameters(), strict=True):
+        now.lerp_(then, 1 - share)

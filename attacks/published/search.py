@@ -1,0 +1,75 @@
+"""Taking a search that diverges back to the best point that it had reached."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from attacks.interface import NotApplicable, Target
+from attacks.network.structure import typical_input
+
+BLOWN_UP = 1e3  # a loss that is so many times the first one will not come back
+
+
+class BestSoFar:
+    """Remembers the variables at their lowest loss. Only `rescue` waits for the device."""
+
+    def __init__(self, *variables: Tensor) -> None:
+        self._variables = variables
+        self._copies = [variable.detach().clone() for variable in variables]
+        self._lowest = variables[0].new_full((), torch.inf)
+        self._first: Tensor | None = None
+        self.loss = self._lowest
+        self.diverged = False
+
+    @torch.no_grad()
+    def note(self, loss: Tensor) -> None:
+        """Record the loss of the variables as they are, before a step moves them."""
+        self.loss = loss.detach()
+        if self._first is None:
+            self._first = self.loss
+        lower = self.loss < self._lowest
+        self._lowest = torch.where(lower, self.loss, self._lowest)
+        for saved, variable in zip(self._copies, self._variables, strict=True):
+            torch.where(lower, variable, saved, out=saved)
+
+    @torch.no_grad()
+    def rescue(self) -> bool:
+        """Whether the search has diverged. If so, the variables and `loss` are at their best."""
+        assert self._first is not None
+        finite = all(variable.isfinite().all() for variable in self._variables)
+        if not (finite and self.loss <= BLOWN_UP * self._first.abs()):
+            self.diverged, self.loss = True, self._lowest
+            for saved, variable in zip(self._copies, self._variables, strict=True):
+                variable.copy_(saved)
+        return self.diverged
+
+
+def progress_made(best: BestSoFar, steps: int, published: int) -> dict[str, float]:
+    """The diagnostics of a search: its loss, and how much of its published length it has run."""
+    return {
+        "loss": best.loss.item(),
+        "diverged": best.diverged,
+        "steps": steps,
+        "published_steps": published,
+        "published_share": steps / published,
+    }
+
+
+def mean_image(target: Target, level: float | None) -> Tensor:
+    """The published attacks start about the data's mean. `level` stands in where it is hidden."""
+    center = typical_input(target)
+    return center if level is None else torch.full_like(center, level)
+
+
+@torch.no_grad()
+def change_of(target: Target) -> tuple[nn.Module, list[str]]:
+    """The network with θ − θ₀ for its parameters, and the names of those that training moved."""
+    if target.initial_model is None:
+        raise NotApplicable("it needs the initial weights")
+    change = copy.deepcopy(target.model).requires_grad_(False)
+    for now, then in zip(change.parameters(), target.initial_model.parameters(), strict=True):
+        now.sub_(then)
+    if not (moved := [name for name, parameter in change.named_parameters() if parameter.any()]):
+        raise NotApplicable("training changed no weight")
+    return change, moved

@@ -1,0 +1,225 @@
+"""A whole network's start: solve one layer's signs for the stream, then place the others in it."""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from attacks.interface import FoundStart, NotApplicable, Target
+from attacks.network.start import share_left, with_decay
+from attacks.rewinding.draws import sign_clues
+from attacks.rewinding.placing import (
+    Placed,
+    best_at,
+    drawn_at,
+    locate,
+    significance,
+    without_change,
+)
+from attacks.rewinding.signs import CUT_NORMAL, FLAT_TOPPED, Signs, sure_signs
+from attacks.rewinding.twister import PRECISIONS, Precision, Stream, streams
+
+FEWEST_WEIGHTS = 30_000  # in the layer that is solved: a third of its signs may then go unused
+LAYERS, ATTEMPTS = 4, 3  # the largest layers are considered; each attempt costs an elimination
+HOPELESS = 1.5  # with signs less sure than this, dozens are wrong
+CONFIRMED = 20.0  # standard errors of agreement with the weights that gave no equation
+MOST_REACH = 24_000_000  # floats searched on either side of the solved layer
+RULE_SLACK = 0.3  # how far, in logarithms, a layer's fitted scale may be from a usual rule's
+NORMALISATIONS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm)
+Layer = nn.Linear | nn.Conv1d | nn.Conv2d
+Attempt = tuple[str, Signs, bool, tuple[Precision, ...]]  # the flag reads signs as Box–Muller's
+
+
+@dataclass(frozen=True)
+class Rewound:
+    """`model` holds αθ₀, the start as weight decay left it.
+
+    `layer` gave the equations, and `agreement` is the correlation of its other weights with their
+    start. The tensors in `missing` were not found in the stream, and are 0.
+    """
+
+    model: nn.Module
+    layer: str
+    draw: str
+    agreement: float
+    missing: list[str]
+
+    @property
+    def summary(self) -> str:
+        lacking = f"; not found: {', '.join(self.missing[:6])}" * bool(self.missing)
+        more = f" and {len(self.missing) - 6} more" * (len(self.missing) > 6)
+        return (
+            f"rewound from the {self.draw} draw of layer {self.layer}, whose other weights agree "
+            f"with a correlation of {self.agreement:.2f}{lacking}{more}"
+        )
+
+
+def _attempts(weights: dict[str, Tensor]) -> list[Attempt]:
+    """The most promising first; and last, one for a model that was built in another precision."""
+    large = sorted(weights, key=lambda name: -weights[name].numel())[:LAYERS]
+    large = [name for name in large if weights[name].numel() >= FEWEST_WEIGHTS]
+    if not large:
+        raise NotApplicable(f"cannot rewind: no layer has the {FEWEST_WEIGHTS:,} weights it takes")
+    ranked = [
+        (signs.least * 0.6**index * (1 if paired or signs.flat else 0.7), name, signs, paired)
+        for name in large
+        for index, signs in enumerate(sure_signs(weights[name]))
+        if len(signs.sureness) >= FEWEST_WEIGHTS and signs.least >= HOPELESS
+        for paired in ([False] if signs.flat else [True, False])
+    ]
+    if not ranked:
+        raise NotApplicable("cannot rewind: training has left too few of the initial signs")
+    best = [
+        (*each[1:], PRECISIONS) for each in sorted(ranked, key=lambda each: -each[0])[:ATTEMPTS]
+    ]
+    name, signs, paired, _ = best[0]
+    wary = replace(signs, sureness=signs.wary) if signs.flat else signs
+    return [*best, (name, wary, paired, PRECISIONS[paired:])]
+
+
+def _solve(weight: Tensor, attempt: Attempt, reach: int) -> tuple[Stream, float] | None:
+    """The stream that drew the weight, judged by weights that gave no equation.
+
+    Every bit of a stream obeys one recurrence, so a uniform's signs fit at any precision.
+    Only the weights' sizes tell the right one.
+    """
+    _, signs, paired, precisions = attempt
+    clues, count = sign_clues(signs.sureness, paired), len(signs.sureness)
+    weights, unused = weight.flatten()[:count], signs.sureness.abs() < signs.least
+
+    def drawn(stream: Stream) -> Tensor:
+        floats = torch.from_numpy(stream.uniforms(0, count))
+        return drawn_at(floats, 0, weights, "normal" if paired else "uniform").values
+
+    for precision in precisions:
+        # A stream with a wrong free bit strays from the true one only slowly, so compare them all.
+        found = streams(clues, reach, precision)
+        judged = [(significance(weights[unused], drawn(each)[unused]), each) for each in found]
+        sure, stream = max(judged, key=lambda pair: pair[0], default=(0.0, None))
+        if not stream or sure < CONFIRMED:
+            break
+        if significance(weights.abs() - weights.abs().mean(), drawn(stream).abs()) >= CONFIRMED:
+            return stream, sure / math.sqrt(unused.sum())
+    return None
+
+
+def _refusal(signs: Signs) -> NotApplicable:
+    cause = "Another generator drew them (a GPU's, or a secure one), or the model was pretrained"
+    if CUT_NORMAL < signs.kurtosis < FLAT_TOPPED:
+        cause = "They look cut at two deviations, and nn.init.trunc_normal_ draws 1 in 22 again"
+    cause += "; or training flipped too many"
+    return NotApplicable(f"cannot rewind: no Mersenne Twister stream has these signs. {cause}")
+
+
+def _scale(weight: Tensor, values: Tensor, solved: Tensor, solved_scale: float) -> float:
+    """A small layer's fit is biased by its change, so prefer what the solved layer's rule gives."""
+    fitted = share_left(weight, values)
+    fan_in, fan_out = (
+        [each.numel() / each.shape[axis] for each in (solved, weight)] for axis in (0, 1)
+    )
+    ratios = (
+        fan_in[0] / fan_in[1],
+        fan_out[0] / fan_out[1],
+        (fan_in[0] + fan_out[0]) / (fan_in[1] + fan_out[1]),
+        1.0,
+    )
+    rules = [solved_scale * math.sqrt(ratio) for ratio in ratios]
+    near = [rule for rule in rules if fitted > 0 and abs(math.log(rule / fitted)) < RULE_SLACK]
+    return near[0] if near and min(weight.flatten(1).shape) < 64 else fitted
+
+
+def _starts(layers: dict[str, Layer], solved: str, floats: Tensor, place: int) -> dict[str, Tensor]:
+    """The starts that can be found, by parameter name."""
+    weights = {name: layer.weight.detach().cpu() for name, layer in layers.items()}
+    biases = {n: each.bias.detach().cpu() for n, each in layers.items() if each.bias is not None}
+    names, skips = list(layers), {0, *(len(bias) for bias in biases.values())}
+    first = best_at(floats, [place], weights[solved], 0)
+    assert first
+    placed, scale = {solved: first}, share_left(weights[solved], first.values)
+    for name in sorted(names, key=lambda name: abs(names.index(name) - names.index(solved)))[1:]:
+        near = list(placed.values())[-3:]
+        found = locate(floats, weights[name], near, skips, anywhere=False)
+        if found := found or locate(floats, without_change(weights[name]), near, skips):
+            placed[name] = found
+    starts = {}
+    for name, found in placed.items():
+        own = (
+            scale if name == solved else _scale(weights[name], found.values, weights[solved], scale)
+        )
+        starts[f"{name}.weight"] = own * found.values
+        if name in biases:
+            starts[f"{name}.bias"] = _bias(floats, biases[name], found, own, list(placed.values()))
+    return starts
+
+
+def _bias(
+    floats: Tensor, bias: Tensor, weight: Placed, scale: float, placed: list[Placed]
+) -> Tensor:
+    """It follows its weight in the stream; or the weight was drawn again, and it stayed or is 0."""
+    follows = weight.end + len(bias) <= len(floats) and all(p.place != weight.end for p in placed)
+    if follows:
+        values = drawn_at(floats, weight.end, bias, weight.draw, weight.wrap).values
+        expected = weight.draw == "uniform" and len(bias) < 32  # too few values to tell
+        if (
+            expected
+            or significance(bias, values) > 3
+            or (bias - scale * values).norm() < bias.norm()
+        ):
+            return scale * values
+    if not (found := locate(floats, bias, [], set())):
+        return torch.zeros_like(bias)
+    return found.values * (bias @ found.values) / found.values.square().sum()
+
+
+@torch.no_grad()
+def rewind(model: nn.Module) -> Rewound:
+    """The model's start, or `NotApplicable` with the reason why it cannot be had."""
+    layers = {name: each for name, each in model.named_modules() if isinstance(each, Layer)}
+    weights = {name: layer.weight.detach().cpu() for name, layer in layers.items()}
+    # Drawing again after construction puts a model's length between a weight and its bias.
+    reach = min(MOST_REACH, 3 * sum(weight.numel() for weight in weights.values()))
+    for attempt in (attempts := _attempts(weights)):
+        name, _, paired, _ = attempt
+        if solved := _solve(weights[name], attempt, reach):
+            break
+    else:
+        raise _refusal(attempts[0][1])
+    stream, agreement = solved
+    floats = torch.from_numpy(stream.uniforms(-reach, 2 * reach + weights[name].numel()))
+    starts, start = _starts(layers, name, floats, reach), copy.deepcopy(model)
+    missing = []
+    for prefix, module in start.named_modules():
+        if isinstance(module, NORMALISATIONS):
+            module.reset_parameters()
+            continue
+        for key, parameter in module.named_parameters(prefix, recurse=False):
+            parameter.copy_(starts.get(key, torch.zeros(())))
+            missing += [] if key in starts else [key]
+    return Rewound(start, name, "normal" if paired else "uniform", agreement, missing)
+
+
+def rewind_head(model: nn.Module, first: nn.Linear) -> Rewound:
+    """The same for a new head on a frozen backbone: the dense layers from `first` on."""
+    dense = {name: each for name, each in model.named_modules() if isinstance(each, nn.Linear)}
+    names = list(dense)[list(dense.values()).index(first) :]
+    head, start = rewind(nn.ModuleList(dense[name] for name in names)), copy.deepcopy(model)
+    for name, layer in zip(names, head.model.children(), strict=True):
+        start.set_submodule(name, layer)
+    return replace(head, model=start, layer=names[int(head.layer)])
+
+
+def find_start(target: Target) -> FoundStart:
+    """The target's initial weights. It rewinds only if they were neither given nor looked for."""
+    if target.base_model is not None:
+        return FoundStart(None, ("the model was fine-tuned, so its start is its public base",))
+    if target.initial_model is not None:
+        return FoundStart(with_decay(target).initial_model, ("the initial weights were given",))
+    if target.found_start is not None:
+        return target.found_start
+    try:
+        rewound = rewind(target.model)
+    except NotApplicable as refusal:
+        return FoundStart(None, (str(refusal),))
+    return FoundStart(rewound.model, (rewound.summary,))

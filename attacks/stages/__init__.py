@@ -1,1 +1,0 @@
-"""The steps that solvers are made of."""
