@@ -1,13 +1,16 @@
-"""Follows docs/plugins.md, and installs the project away from its checkout."""
+"""Follows the quick starts and the guide to attacks, and installs the project elsewhere."""
 
+import json
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import bench
 from tests.conftest import run_command
@@ -15,8 +18,8 @@ from tests.conftest import run_command
 ROOT = Path(__file__).parents[1]
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)
+def blocks(language, page="docs/guides/write-an-attack.md"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
 def install(source, site):
@@ -24,6 +27,19 @@ def install(source, site):
     subprocess.run([sys.executable, "-m", "pip", "install", *offline, source], check=True)
 
 
+@pytest.mark.slow
+def test_the_readmes_audit_rebuilds_the_digits(tmp_path, cli, monkeypatch):
+    block = next(each for each in blocks("sh", "README.md") if "trainrecon audit" in each)
+    training, audit = (shlex.split(line)[1:] for line in block.replace("\\\n", "").splitlines())
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", training)
+    runpy.run_path(str(ROOT / training[0]))
+    assert cli(*audit)[0] == 0
+    result = json.loads((tmp_path / "results/demo/audit/audit.json").read_text())
+    assert result["verdict"] == "leaks" and result["recovered"] >= 45
+
+
+@pytest.mark.slow
 def test_the_tutorial_with_an_installed_copy(tmp_path, cli, monkeypatch, capsys):
     site, work = tmp_path / "site", tmp_path / "work"
     install(ROOT, site)
@@ -63,8 +79,9 @@ def test_the_example_package_is_the_tutorials_attack():
     )
 
 
+@pytest.mark.slow
 def test_the_victim_dataset_and_notebook_examples(tmp_path, capsys):
-    *_, notebook, plugin = blocks("python")
+    notebook, plugin = blocks("python", "docs/reference/python-api.md")
     (tmp_path / "more.py").write_text(plugin)
     victim = {"name": "tanh", "stop_loss": 0.01}
     trial = bench.train("static", victim, 6, plugins=[tmp_path / "more.py"])

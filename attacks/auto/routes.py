@@ -1,6 +1,6 @@
 """The one table of which solver runs on which model. The first row that applies is taken.
 
-`python -m attacks.auto.routes` prints it for docs/methods.md.
+`python -m attacks.auto.routes` prints it for docs/how-it-works/attacks.md.
 """
 
 from collections.abc import Callable

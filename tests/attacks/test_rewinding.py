@@ -128,7 +128,7 @@ def test_a_start_drawn_by_rejection_is_named_as_the_cause(only_attempt):
 
 def test_the_secure_start_of_the_docs_cannot_be_rewound(only_attempt):
     only_attempt(0)
-    guide = (Path(__file__).parents[2] / "docs/practice.md").read_text()
+    guide = (Path(__file__).parents[2] / "docs/guides/fix-a-leak.md").read_text()
     model = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
     exec(re.search(r"## A secure start.*?```python\n(.*?)```", guide, re.S)[1], {"model": model})
     assert model[1].weight.abs().max().item() == pytest.approx(1 / 28, rel=0.01)

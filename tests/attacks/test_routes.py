@@ -98,7 +98,9 @@ def test_each_row_is_taken_by_its_network(route):
 
 
 def test_the_docs_show_the_table():
-    assert routes.table() in (Path(__file__).parents[2] / "docs/methods.md").read_text()
+    assert (
+        routes.table() in (Path(__file__).parents[2] / "docs/how-it-works/attacks.md").read_text()
+    )
 
 
 class NoStrayTensors(TorchFunctionMode):

@@ -32,8 +32,8 @@ def test_the_guide_finds_the_leak(cli, tmp_path, monkeypatch, pretrained):
     write_folder(tmp_path / "photos/train", images[:8], suffix=".jpg")
     write_folder(tmp_path / "photos/unseen", images[8:48], suffix=".jpg")
     (training, call), (audit, compare, gate) = (
-        blocks("audit.md", "python"),
-        blocks("audit.md", "sh"),
+        blocks("guides/audit.md", "python"),
+        blocks("guides/audit.md", "sh"),
     )
     monkeypatch.chdir(tmp_path)
     exec(training.replace("config(model", "config({'input_size': (3, 40, 40)}, model"), names := {})
@@ -64,8 +64,10 @@ def test_the_private_head_passes(cli, tmp_path, monkeypatch):
     transformers.ViTImageProcessor(size=14, **scale).save_pretrained(tmp_path / "base")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(secrets, "SystemRandom", lambda: random.Random(0))
-    exec(blocks("practice.md", "python")[0].replace("facebook/dinov2-small", "base"), {})
-    command = ["base" if "dinov2" in word else word for word in blocks("practice.md", "sh")[0]]
+    exec(blocks("guides/fix-a-leak.md", "python")[0].replace("facebook/dinov2-small", "base"), {})
+    command = [
+        "base" if "dinov2" in word else word for word in blocks("guides/fix-a-leak.md", "sh")[0]
+    ]
     assert cli(*command)[0] == 0
     facts = json.loads((tmp_path / "after/audit.json").read_text())
     assert facts["verdict"] == "nothing-found", facts["reasons"]

@@ -1,0 +1,311 @@
+"""The manual's tables, each as a function that reads published results and returns rows."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).parents[2]
+PUBLISHED = ROOT / "results/published"
+PROTOCOL = ROOT / "bench/grids/published/standard-1/leaderboard.parquet"
+BASELINES = ["model-inversion", "weight-rows", "mean-image", "prior-only"]
+TOLERATED = 0.05  # the default of `audit --tolerate`
+FINE_TUNED = {
+    "sgd-16": "ResNet-18, 224 pixels",
+    "sgd-32": "ResNet-18, 224 pixels",
+    "adamw-16": "ResNet-18, 224 pixels, AdamW",
+    "flips-12": "ResNet-18, 224 pixels, random flips",
+    "crops-8": "ResNet-18, 224 pixels, random crops",
+    "resnet50-8": "`microsoft/resnet-50`, 224 pixels",
+    "small-10": "ResNet-18 (`a1`), 64 pixels, frozen statistics",
+    "cifar-100": "ResNet-18, CIFAR-10",
+    "cifar-crops-10": "ResNet-18, CIFAR-10, random crops",
+    "cifar-10": "ResNet-18 (`a1`), CIFAR-10",
+    "cifar-frozen-30": "ResNet-18 (`a1`), CIFAR-10, frozen statistics",
+    "cifar-adamw-10": "ResNet-18 (`a1`), CIFAR-10, frozen statistics, AdamW",
+    "cifar-resnet50-10": "ResNet-50 (`a1`), CIFAR-10, frozen statistics",
+}
+
+Table = list[dict[str, object]]
+
+
+def read_csv(name: str) -> pd.DataFrame:
+    return pd.read_csv(PUBLISHED / f"{name}.csv")
+
+
+def leaderboard(grid: str) -> pd.DataFrame:
+    return pd.read_parquet(PUBLISHED / grid / "leaderboard.parquet")
+
+
+def mean(values: pd.Series) -> str:
+    """The mean to one decimal, or nothing if there are no values."""
+    return f"{round(values.mean(), 1):g}" if len(values) else ""
+
+
+def spread(values: pd.Series) -> str:
+    """The mean, with the range in brackets if the values differ."""
+    if values.nunique() < 2:
+        return mean(values)
+    return f"{mean(values)} ({values.min():g}–{values.max():g})"
+
+
+def percent(shares: pd.Series) -> str:
+    """The mean as a percentage, with the range in brackets if the shares differ."""
+    low, high = (f"{100 * end:.0f}" for end in (shares.min(), shares.max()))
+    if low == high:
+        return f"{shares.mean():.0%}"
+    return f"{shares.mean():.0%} ({low}–{high})"
+
+
+def seeds(rows: pd.DataFrame) -> str:
+    return ", ".join(map(str, sorted(rows.seed)))
+
+
+def counts(rows: pd.DataFrame, heading: str = "recovered") -> dict[str, object]:
+    """The columns that describe one attack on one victim."""
+    return {
+        heading: spread(rows.recovered),
+        "near exact": mean(rows.near_exact),
+        "false": mean(rows.false_recovered),
+        "seconds": f"{rows.attack_seconds.mean():.0f}",
+    }
+
+
+def by_attack(rows: pd.DataFrame, attacks: list[str]) -> dict[str, object]:
+    """A column for each attack, of the images that it recovered."""
+    return {f"`{name}`": mean(rows[rows.attack == name].recovered) for name in attacks}
+
+
+def headline() -> Table:
+    tuned = read_csv("tuned")
+    everyday = leaderboard("everyday").query("attack == 'auto'")
+    paper = leaderboard("paper").query("attack == 'auto' and dataset == 'cifar10'")
+    models = {
+        "ResNet-18, fine-tuned on photographs at 224 pixels": tuned[tuned.case == "sgd-16"],
+        "ResNet-18, fine-tuned on CIFAR-10": tuned[tuned.case == "cifar-100"],
+        "dense network, trained on CIFAR-10": everyday[everyday.victim == "mlp-everyday"],
+        "convolutional network, trained on CIFAR-10": everyday[everyday.victim == "convnet"],
+        "the network of Haim et al., trained on CIFAR-10": paper[paper.n == 500],
+    }
+    return [
+        {"model": model, "training images": rows.n.iloc[0], "recovered": spread(rows.recovered)}
+        for model, rows in models.items()
+    ]
+
+
+def protocol() -> Table:
+    cells = pd.read_parquet(PROTOCOL)
+    cells["attack"] = cells.attack.str.partition(",")[0]  # a label goes on to name its victim
+    table = []
+    for (victim, n), rows in cells.groupby(["victim", "n"], sort=False):
+        baselines = rows[rows.attack.isin(BASELINES)].groupby("attack").recovered.mean()
+        table.append(
+            {"victim": f"`{victim}`", "n": n}
+            | counts(rows[rows.attack == "auto"], "`auto`")
+            | by_attack(rows, ["kkt", "kkt-haim", "ntk", "ntk-loo", "simudy"])
+            | {"best baseline": mean(baselines.nlargest(1))}
+        )
+    return table
+
+
+def decoys() -> Table:
+    cells = pd.read_parquet(PROTOCOL).query("attack == 'auto'")
+    return [
+        {
+            "data": dataset,
+            "decoys": rows.decoys.sum(),
+            "recovered": rows.false_recovered.sum(),
+            "identified": rows.false_identified.sum(),
+        }
+        for dataset, rows in cells.groupby(cells.dataset.str.partition("-")[0])
+    ]
+
+
+def fine_tuned() -> Table:
+    cases = read_csv("tuned").groupby("case")
+    table = []
+    for case, victim in FINE_TUNED.items():
+        rows = cases.get_group(case)
+        table.append(
+            {
+                "victim": victim,
+                "n": rows.n.iloc[0],
+                "seeds": seeds(rows),
+                "identified": spread(rows.identified),
+                "recovered": spread(rows.recovered),
+                "decoys identified": mean(rows.false_identified),
+                "SSIM": f"{rows.ssim_mean.mean():.2f}",
+                "seconds": f"{rows.core_seconds.mean():.0f}",
+            }
+        )
+    return table
+
+
+def from_scratch() -> Table:
+    table = []
+    for grid, attack in {"everyday": "auto", "scale": "rewind", "habits": "auto"}.items():
+        cells = leaderboard(grid)
+        for (victim, n), rows in cells[cells.attack == attack].groupby(["victim", "n"], sort=False):
+            table.append({"grid": f"`{grid}`", "victim": victim, "n": n} | counts(rows))
+    return table
+
+
+def paper() -> Table:
+    table = []
+    for (dataset, n), rows in leaderboard("paper").groupby(["dataset", "n"]):
+        kkt = rows[rows.attack == "kkt"]
+        ssim = f"{kkt.ssim_on_margin.mean():.2f}, {kkt.ssim_off_margin.mean():.2f}"
+        table.append(
+            {"data": dataset, "n": n}
+            | counts(rows[rows.attack == "auto"], "`auto`")
+            | by_attack(rows, ["kkt", "weight-rows", "model-inversion"])
+            | {"`kkt`'s SSIM on the margin, and off it": ssim}
+        )
+    return table
+
+
+def ablation() -> Table:
+    cells = leaderboard("ablation").query("victim == 'mlp'")
+    table = []
+    for attack, rows in cells.groupby("attack"):
+        row: dict[str, object] = {"attack": attack}
+        for dataset, own in rows.groupby("dataset"):
+            row[dataset] = f"{mean(own.recovered)} / {mean(own.near_exact)}"
+        table.append(row)
+    return table
+
+
+def race() -> Table:
+    table = []
+    for dataset, rows in read_csv("race").sort_values("seconds").groupby("dataset"):
+        ours = rows[rows.attack == "kkt"].iloc[0]
+        theirs = rows[rows.attack != "kkt"].groupby("attack").last()
+        table.append(
+            {
+                "data": dataset,
+                "`kkt` first has": f"{ours.recovered}, after {ours.seconds:.2f} s",
+                "`kkt-haim` ends with": " and ".join(map(str, theirs.recovered)),
+                "after": f"{theirs.seconds.min():,.0f} s",
+            }
+        )
+    return table
+
+
+def defences() -> Table:
+    return [
+        {"victim": f"`{victim}`", "accuracy": f"{rows.test_accuracy.mean():.0%}"}
+        | by_attack(rows, ["auto", "kkt", "ntk"])
+        for victim, rows in leaderboard("defences").groupby("victim", sort=False)
+    ]
+
+
+def remedies() -> Table:
+    """The rows for the groceries, and beside each the same remedy on CIFAR-10."""
+
+    def figures(rows: pd.DataFrame) -> str:
+        if rows.empty:
+            return ""
+        cleared = f"{(rows.exposure_high <= TOLERATED).sum()} of {len(rows)}"
+        return f"{rows.control_accuracy.mean():.0%}, {rows.exposure_rate.mean():.1%}, {cleared}"
+
+    both = pd.concat({name: read_csv(name) for name in ("remedies", "remedies-cifar")})
+    kinds = both.fillna({"epsilon": 0}).groupby(["backbone", "remedy", "epsilon"], sort=False)
+    table = []
+    for (backbone, remedy, epsilon), rows in kinds:
+        source, least = rows.index.get_level_values(0), rows.epsilon_at_least.max()
+        table.append(
+            {
+                "backbone": backbone,
+                "training": f"{remedy}, ε = {epsilon:g}" if epsilon else remedy,
+                "groceries: accuracy, exposed, cleared": figures(rows[source == "remedies"]),
+                "CIFAR-10: the same": figures(rows[source == "remedies-cifar"]),
+                "largest `epsilon_at_least`": "" if pd.isna(least) else f"{least:.2f}",
+            }
+        )
+    return table
+
+
+def exposure() -> Table:
+    return [
+        {
+            "victim": f"`{victim}`",
+            "files, controls": f"{files}, {rows.exposure_controls.max()}",
+            "seeds": seeds(rows),
+            "exposed": percent(rows.exposure_rate),
+            "AUC": f"{rows.exposure_auc.mean():.2f}",
+            "exposed by the loss": percent(rows.loss_exposure_rate),
+            "its AUC": f"{rows.loss_auc.mean():.2f}",
+            "seconds": f"{rows.core_seconds.mean():.0f}",
+        }
+        for (victim, files), rows in read_csv("exposure").groupby(["victim", "exposure_files"])
+    ]
+
+
+def shadows() -> Table:
+    rows = read_csv("shadows")
+    scores = {
+        "exposure": (rows.exposure_rate, rows.exposure_auc, rows.core_seconds),
+        "LiRA": (rows.lira_rate, rows.lira_auc, rows.lira_core_seconds),
+    }
+    return [
+        {
+            "score": score,
+            "exposed": percent(rate),
+            "AUC": f"{auc.mean():.2f}",
+            "seconds": f"{seconds.mean():.0f}",
+        }
+        for score, (rate, auc, seconds) in scores.items()
+    ]
+
+
+def verdicts(kind: str, down: str, across: str) -> Table:
+    """How many audits of one kind said `leaks`, `inconclusive` and `nothing-found`."""
+    rows = read_csv("verdicts")
+    table = []
+    for name, own in rows[rows.kind == kind].groupby(down, sort=False):
+        row: dict[str, object] = {down: name}
+        for each in own.to_dict("records"):
+            row[each[across]] = f"{each['leaks']}, {each['inconclusive']}, {each['nothing-found']}"
+        table.append(row)
+    return table
+
+
+def as_it_is(name: str) -> Table:
+    """A CSV file that was written by hand, with its own header and values."""
+    return pd.read_csv(PUBLISHED / f"{name}.csv", dtype=str).to_dict("records")
+
+
+def audit_sizes() -> Table:
+    return [
+        {
+            "files": row.files,
+            "`--time-limit`": "" if pd.isna(row.time_limit) else f"{row.time_limit:g}",
+            "read": row.read,
+            "scored": row.scored,
+            "seconds": f"{row.core_seconds:.0f}",
+            "by the clock": f"{row.seconds:.0f}",
+            "peak memory": f"{row.peak_gb:.1f} GB",
+        }
+        for row in read_csv("sizes").itertuples()
+    ]
+
+
+TABLES: dict[str, Callable[[], Table]] = {
+    "headline": headline,
+    "protocol": protocol,
+    "decoys": decoys,
+    "fine-tuned": fine_tuned,
+    "from-scratch": from_scratch,
+    "paper": paper,
+    "ablation": ablation,
+    "race": race,
+    "defences": defences,
+    "remedies": remedies,
+    "exposure": exposure,
+    "shadows": shadows,
+    "verdicts-audited": partial(verdicts, "audits", down="condition", across="truth"),
+    "verdicts-simulated": partial(verdicts, "simulated", down="truth", across="condition"),
+    "audit-sizes": audit_sizes,
+    "speed": partial(as_it_is, "speed"),
+}
