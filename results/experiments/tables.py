@@ -83,10 +83,11 @@ def headline() -> Table:
     paper = leaderboard("paper").query("attack == 'auto' and dataset == 'cifar10'")
     models = {
         "ResNet-18, fine-tuned on photographs at 224 pixels": tuned[tuned.case == "sgd-16"],
+        "the same, with AdamW in the place of SGD": tuned[tuned.case == "adamw-16"],
         "ResNet-18, fine-tuned on CIFAR-10": tuned[tuned.case == "cifar-100"],
         "dense network, trained on CIFAR-10": everyday[everyday.victim == "mlp-everyday"],
         "convolutional network, trained on CIFAR-10": everyday[everyday.victim == "convnet"],
-        "the network of Haim et al., trained on CIFAR-10": paper[paper.n == 500],
+        "the easier network of Haim et al., on CIFAR-10": paper[paper.n == 500],
     }
     return [
         {"model": model, "training images": rows.n.iloc[0], "recovered": spread(rows.recovered)}
