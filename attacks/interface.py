@@ -32,12 +32,13 @@ def _discard(result: Reconstruction) -> None:
 class FoundStart:
     """The outcome of a search for the initial weights, from the trained ones alone.
 
-    `model` holds them as weight decay left them, or is None if they cannot be found.
-    `notes` say how they were found, or why not.
+    `model` holds them as weight decay left them, or is None. `notes` say how they were found, or
+    why not. `rewinding_failed` tells a search that failed from one that did not try to rewind.
     """
 
     model: nn.Module | None
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    rewinding_failed: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The first steps of the built-in attacks, each in one call, for plugins; see docs/plugins.md."""
+"""The first steps of the built-in attacks, each in one call, for plugins."""
 
 from torch import Tensor, nn
 
@@ -15,7 +15,7 @@ __all__ = ["RowSpace", "best_first", "clutter", "rewind", "row_space", "unmix"]
 
 
 def clutter(images: Tensor, contrast: float = 1.0) -> Tensor:
-    """Low for an image with a few strong edges, and high for a mixture."""
+    """A score (m,) for images (m, C, H, W): low for a few strong edges, and high for a mixture."""
     return Clutter(contrast)(images)
 
 

@@ -35,10 +35,10 @@ class Auto(Effort, Attack):
 
     @staticmethod
     def combine(runs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The candidates of independent runs, best first, and their confidence."""
-        from attacks.auto.joining import join
+        """Merge independent runs' candidates. Returns them best first, and their confidence."""
+        from attacks.auto.joining import join_runs
 
-        return join(runs)
+        return join_runs(runs)
 
     def reconstruct(self, target: Target) -> Reconstruction:
         from attacks.auto.search import run_route

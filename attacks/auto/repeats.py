@@ -13,51 +13,61 @@ from attacks.dense.frequencies import image_row_space
 from attacks.interface import Reconstruction
 from attacks.numerics.rowspace import row_space
 
-MOST_BLIND, SPARE = 400, 64  # candidates; the spare ones look for samples below the noise floor
-MOST_FROM_FEATURES = 120  # each of these costs a pass through the network
-MOST_RESTARTS, RESTART_WORK = 4, 240  # restarts times the rank, which keeps an audit to minutes
-COARSENESS, COARSEST = (1.0, 1.3), 2.4  # the runs differ in how many images they suppose
+MOST_WITHOUT_START = 400  # candidates or directions, where the start is unknown
+SPARE_CANDIDATES = 64  # these look for samples below the noise floor
+MOST_FROM_FEATURES = 120  # candidates, where each costs a pass through the network
+MOST_RESTARTS = 4
+RESTART_WORK = 240  # restarts times the rank, which keeps an audit to minutes
+COARSENESS = (1.0, 1.3)  # of each run: see `Case`
+COARSEST = 2.4  # of a third run
 
 Solver = Callable[[Case], Reconstruction]
 Runs = list[tuple[Solver, Case]]
 Plan = Callable[[Solver, Case], Runs]
 
 
-def _within(case: Case, most: int) -> Case:
+def _with_budget(case: Case, most: int) -> Case:
+    """The case, with room for at most so many candidates."""
     return replace(case, target=replace(case.target, max_candidates=most))
 
 
 def once(solve: Solver, case: Case) -> Runs:
-    return [(solve, _within(case, MOST_FROM_FEATURES))]
+    """One run."""
+    return [(solve, _with_budget(case, MOST_FROM_FEATURES))]
 
 
 def checking_itself(solve: Solver, case: Case) -> Runs:
-    """For a solver that compares independent starts of its own."""
+    """One run, of a solver that compares independent starts of its own."""
     return [(solve, case)]
 
 
 def by_guesses_of_n(solve: Solver, case: Case) -> Runs:
-    case = case if case.raw else _within(case, MOST_FROM_FEATURES)
+    """Two runs, which suppose different numbers of training images."""
+    case = case if case.reads_pixels else _with_budget(case, MOST_FROM_FEATURES)
     return [(solve, replace(case, coarseness=each)) for each in COARSENESS]
 
 
 def by_wider_guesses(solve: Solver, case: Case) -> Runs:
-    """Where the weights say nothing of n."""
+    """Three such runs, for weights that say nothing of that number."""
     return [*by_guesses_of_n(solve, case), (solve, replace(case, coarseness=COARSEST))]
 
 
 def by_restarts(solve: Solver, case: Case) -> Runs:
-    if case.known:
+    """Runs from different random candidates; or, with a known start, `by_guesses_of_n`."""
+    if case.start_known:
         return by_guesses_of_n(solve, case)
-    rank = image_row_space(case.weight, case.target.input_shape, MOST_BLIND).rank
+    rank = image_row_space(case.change, case.target.input_shape, MOST_WITHOUT_START).rank
     count = min(MOST_RESTARTS, max(2, RESTART_WORK // max(1, rank)))
-    return [(solve, _within(case, min(MOST_BLIND, 2 * rank + SPARE)))] * count
+    return [
+        (solve, _with_budget(case, min(MOST_WITHOUT_START, 2 * rank + SPARE_CANDIDATES)))
+    ] * count
 
 
 def beside_the_span_test(solve: Solver, case: Case) -> Runs:
-    if case.known:
+    """A run of the span test and one of the solver; or, with a known start, `by_guesses_of_n`."""
+    if case.start_known:
         return by_guesses_of_n(solve, case)
-    case = _within(
-        case, min(2 * MOST_FROM_FEATURES, 2 * row_space(case.weight, MOST_BLIND).rank + 8)
+    case = _with_budget(
+        case, min(2 * MOST_FROM_FEATURES, 2 * row_space(case.change, MOST_WITHOUT_START).rank + 8)
     )
     return [(partial(span.solve, with_equation=False), case), (solve, case)]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from attacks.auto import repeats
-from attacks.auto.repeats import beside_the_span_test, by_guesses_of_n, by_restarts
 from attacks.dense import every_layer, linear, points
 from attacks.dense.case import Case
 from attacks.dense.features import drifting, embeddings, span
@@ -18,16 +17,22 @@ from attacks.feature_maps import search as feature_maps
 from attacks.feature_maps.tuning import read_tuning
 from attacks.interface import NotApplicable, Reconstruction, Target, no_candidates
 from attacks.network.structure import looks_untrained
-from attacks.numerics.rowspace import NARROW
+from attacks.numerics.rowspace import MOST_NARROW_COLUMNS
 from attacks.options import Effort
 
-NEGLIGIBLE_START = 0.05  # of the change: with less, the features' drift is not worth following
+# Of the change: with a smaller start, the features' drift is not worth following.
+NEGLIGIBLE_START = 0.05
 Kind = Literal["auto", "equation"]  # the second stands for kkt, ntk and rewind
 
 
 @dataclass(frozen=True)
 class Route:
-    """`runs` are the independent runs that `auto` makes of it. `only` keeps it from the others."""
+    """A kind of model, and the solver that reads it.
+
+    `when` and `why` describe it in the docs and the audit's notes. `runs` plans the independent
+    runs that `auto` makes. `only` limits it to one kind of attack. `pictures` says whether it can
+    be expected to give pictures.
+    """
 
     name: str
     when: str
@@ -39,23 +44,40 @@ class Route:
     pictures: bool = True
 
 
-def _known_pixels(case: Case) -> bool:
-    return case.known and case.raw
+def _known_change_on_pixels(case: Case) -> bool:
+    """Whether a hidden dense layer reads pixels, and its start is known."""
+    return case.start_known and case.reads_pixels
+
+
+def _reads_points(case: Case) -> bool:
+    """Whether a hidden dense layer reads inputs of a few coordinates."""
+    if case.takes_images or not (case.has_hidden_layer and case.reads_pixels):
+        return False
+    return case.dense.layer.in_features <= MOST_NARROW_COLUMNS
 
 
 def _drifted(case: Case) -> bool:
-    if not case.known or case.raw or case.head_only or case.unchanged or case.width < 0.5:
+    """Whether a hidden dense layer with a known change reads many features, which trained too."""
+    if (
+        not case.start_known
+        or case.reads_pixels
+        or case.head_only
+        or case.unchanged
+        or case.relative_width < 0.5
+    ):
         return False
-    start = case.dense.layer.weight - case.weight
-    return bool(start.norm() >= NEGLIGIBLE_START * case.weight.norm())
+    start = case.dense.layer.weight - case.change
+    return bool(start.norm() >= NEGLIGIBLE_START * case.change.norm())
 
 
 def _tuned_backbone(case: Case) -> bool:
-    start = case.target.base_model or (not case.hidden and case.target.initial_model)
-    return bool(case.images and start and not (case.raw or case.head_only))
+    """Whether the layers before the head changed from a known base or start."""
+    start = case.target.base_model or (not case.has_hidden_layer and case.target.initial_model)
+    return bool(case.takes_images and start and not (case.reads_pixels or case.head_only))
 
 
 def _separable(case: Case) -> bool:
+    """Whether the change spans photographs, in a number that separation can take."""
     return case.ground is None and case.options.unmix and photographs.separable(case.space)
 
 
@@ -69,67 +91,155 @@ def nothing_to_read(case: Case) -> Reconstruction:
 
 
 ROUTES = (
-    Route("kinks", "A hidden dense layer reads a few coordinates.",
-          "Many neurons' kinks cross at each training point.",
-          lambda c: c.hidden and c.raw and not c.images and c.dense.layer.in_features <= NARROW,
-          points.solve),
-    Route("frozen embeddings", "Only a head with a hidden layer was tuned, on a known base.",
-          "Its row space holds the embeddings. Many images share one, so pictures are rare.",
-          lambda c: c.hidden and c.head_only and c.width < 1, embeddings.solve, pictures=False),
-    Route("linear head", "Only one dense layer was tuned, on a known base.",
-          "Each row is a sum of embeddings, led by those of its class.",
-          lambda c: c.head_only and not c.hidden, linear.solve, pictures=False),
-    Route("feature maps", "A backbone has a base; or a known start, and no hidden dense layer.",
-          "A convolution's change is a sum of products of the images' feature maps.",
-          lambda c: _tuned_backbone(c) and read_tuning(c.target),
-          _solve_maps, repeats.checking_itself, "auto"),
-    Route("no maps", "The same, but no wide convolution on a ReLU's maps changed, as in a ViT.",
-          "No solver makes pictures from that, and `auto` says so.",
-          _tuned_backbone, _solve_maps, only="auto", pictures=False),
-    Route("unchanged", "A hidden dense layer on pixels is still its known start.",
-          "There is nothing to read.",
-          lambda c: _known_pixels(c) and c.unchanged, nothing_to_read, pictures=False),
-    Route("ink after Adam", "Adam made a known change to a layer on pixels, with a plain ground.",
-          "Adam's bending is sparser than any image, so a source must also look like ink.",
-          lambda c: _known_pixels(c) and c.adaptive and c.ground is not None,
-          ink_after_adam.solve, repeats.by_wider_guesses),
-    Route("pixels after Adam", "Adam made any other known change to a layer on pixels.",
-          "Adam bends the change by a few percent, so only its strongest directions are read.",
-          lambda c: _known_pixels(c) and c.adaptive, pixels.solve_after_adam, by_guesses_of_n),
-    Route("separation", "A known change spans dozens of photographs or more.",
-          "One photograph has energy in few places, and a mixture has it everywhere.",
-          lambda c: _known_pixels(c) and _separable(c), photographs.solve, by_guesses_of_n),
-    Route("ink in rounds", "A known change holds too many images on a plain ground to unmix.",
-          "Their span also holds single strokes, which only the equation tells from images.",
-          lambda c: _known_pixels(c) and c.ground is not None and c.too_many_to_unmix,
-          ink_in_rounds.solve, by_guesses_of_n),
-    Route("row space", "A hidden dense layer reads pixels.",
-          "The training images lie in its row space.",
-          lambda c: c.images and c.hidden and c.raw, pixels.solve, by_restarts),
-    Route("drifting features", "A hidden dense layer with a known change reads many features.",
-          "The features moved in training, and the earliest weigh most.",
-          _drifted, drifting.solve, by_guesses_of_n),
-    Route("embeddings", "A hidden dense layer reads fewer features than there are pixels.",
-          "Those are sparse and not negative, so they can be unmixed and then inverted.",
-          lambda c: c.images and c.hidden and c.width < 1, embeddings.solve, beside_the_span_test),
-    Route("span", "A hidden dense layer reads many features.",
-          "Few images but the training images have their features in its row space.",
-          lambda c: c.images and c.hidden, span.solve, beside_the_span_test),
-    Route("linear", "The model is one dense layer on pixels.",
-          "Each row is a sum of the images, led by those of its class.",
-          lambda c: c.images and c.raw, linear.solve),
-    Route("untrained", "Every weight matrix looks like a random start.",
-          "There is nothing to read.",
-          lambda c: looks_untrained(c.target.model),
-          nothing_to_read, only="auto", pictures=False),
-    Route("every layer", "The model is of any other kind.",
-          "The equation holds in every layer. This is slow and weak.",
-          lambda c: True, every_layer.solve, only="equation"),
-)  # fmt: skip
+    Route(
+        name="kinks",
+        when="A hidden dense layer reads a few coordinates.",
+        why="Many neurons' kinks cross at each training point.",
+        applies=_reads_points,
+        solve=points.solve,
+    ),
+    Route(
+        name="frozen embeddings",
+        when="Only a head with a hidden layer was tuned, on a known base.",
+        why="Its row space holds the embeddings. Many images share one, so pictures are rare.",
+        applies=lambda case: case.has_hidden_layer and case.head_only and case.relative_width < 1,
+        solve=embeddings.solve,
+        pictures=False,
+    ),
+    Route(
+        name="linear head",
+        when="Only one dense layer was tuned, on a known base.",
+        why="Each row is a sum of embeddings, led by those of its class.",
+        applies=lambda case: case.head_only and not case.has_hidden_layer,
+        solve=linear.solve,
+        pictures=False,
+    ),
+    Route(
+        name="feature maps",
+        when="A backbone has a base; or a known start, and no hidden dense layer.",
+        why="A convolution's change is a sum of products of the images' feature maps.",
+        applies=lambda case: _tuned_backbone(case) and read_tuning(case.target),
+        solve=_solve_maps,
+        runs=repeats.checking_itself,
+        only="auto",
+    ),
+    Route(
+        name="no maps",
+        when="The same, but no wide convolution on a ReLU's maps changed, as in a ViT.",
+        why="No solver makes pictures from that, and `auto` says so.",
+        applies=_tuned_backbone,
+        solve=_solve_maps,
+        only="auto",
+        pictures=False,
+    ),
+    Route(
+        name="unchanged",
+        when="A hidden dense layer on pixels is still its known start.",
+        why="There is nothing to read.",
+        applies=lambda case: _known_change_on_pixels(case) and case.unchanged,
+        solve=nothing_to_read,
+        pictures=False,
+    ),
+    Route(
+        name="ink after Adam",
+        when="Adam made a known change to a layer on pixels, with a plain ground.",
+        why="Adam's bending is sparser than any image, so a source must also look like ink.",
+        applies=lambda case: (
+            _known_change_on_pixels(case) and case.trained_by_adam and case.ground is not None
+        ),
+        solve=ink_after_adam.solve,
+        runs=repeats.by_wider_guesses,
+    ),
+    Route(
+        name="pixels after Adam",
+        when="Adam made any other known change to a layer on pixels.",
+        why="Adam bends the change by a few percent, so only its strongest directions are read.",
+        applies=lambda case: _known_change_on_pixels(case) and case.trained_by_adam,
+        solve=pixels.solve_after_adam,
+        runs=repeats.by_guesses_of_n,
+    ),
+    Route(
+        name="separation",
+        when="A known change spans dozens of photographs or more.",
+        why="One photograph has energy in few places, and a mixture has it everywhere.",
+        applies=lambda case: _known_change_on_pixels(case) and _separable(case),
+        solve=photographs.solve,
+        runs=repeats.by_guesses_of_n,
+    ),
+    Route(
+        name="ink in rounds",
+        when="A known change holds too many images on a plain ground to unmix.",
+        why="Their span also holds single strokes, which only the equation tells from images.",
+        applies=lambda case: (
+            _known_change_on_pixels(case) and case.ground is not None and case.too_many_to_unmix
+        ),
+        solve=ink_in_rounds.solve,
+        runs=repeats.by_guesses_of_n,
+    ),
+    Route(
+        name="row space",
+        when="A hidden dense layer reads pixels.",
+        why="The training images lie in its row space.",
+        applies=lambda case: case.takes_images and case.has_hidden_layer and case.reads_pixels,
+        solve=pixels.solve,
+        runs=repeats.by_restarts,
+    ),
+    Route(
+        name="drifting features",
+        when="A hidden dense layer with a known change reads many features.",
+        why="The features moved in training, and the earliest weigh most.",
+        applies=_drifted,
+        solve=drifting.solve,
+        runs=repeats.by_guesses_of_n,
+    ),
+    Route(
+        name="embeddings",
+        when="A hidden dense layer reads fewer features than there are pixels.",
+        why="Those are sparse and not negative, so they can be unmixed and then inverted.",
+        applies=lambda case: (
+            case.takes_images and case.has_hidden_layer and case.relative_width < 1
+        ),
+        solve=embeddings.solve,
+        runs=repeats.beside_the_span_test,
+    ),
+    Route(
+        name="span",
+        when="A hidden dense layer reads many features.",
+        why="Few images but the training images have their features in its row space.",
+        applies=lambda case: case.takes_images and case.has_hidden_layer,
+        solve=span.solve,
+        runs=repeats.beside_the_span_test,
+    ),
+    Route(
+        name="linear",
+        when="The model is one dense layer on pixels.",
+        why="Each row is a sum of the images, led by those of its class.",
+        applies=lambda case: case.takes_images and case.reads_pixels,
+        solve=linear.solve,
+    ),
+    Route(
+        name="untrained",
+        when="Every weight matrix looks like a random start.",
+        why="There is nothing to read.",
+        applies=lambda case: looks_untrained(case.target.model),
+        solve=nothing_to_read,
+        only="auto",
+        pictures=False,
+    ),
+    Route(
+        name="every layer",
+        when="The model is of any other kind.",
+        why="The equation holds in every layer. This is slow and weak.",
+        applies=lambda case: True,
+        solve=every_layer.solve,
+        only="equation",
+    ),
+)
 
 
 def route_for(case: Case, kind: Kind) -> Route:
-    kind = kind if case.images else "equation"
+    """The first route that applies to the case, for this kind of attack."""
+    kind = kind if case.takes_images else "equation"
     for route in ROUTES:
         if route.only in (None, kind) and route.applies(case):
             return route
@@ -145,6 +255,7 @@ def solve(attack: Effort, target: Target) -> Reconstruction:
 
 
 def table() -> str:
+    """The routes as a Markdown table."""
     takers = {None: "all", "auto": "`auto`", "equation": "all but `auto`"}
     rows = [f"| {r.name} | {r.when} | {r.why} | {takers[r.only]} |" for r in ROUTES]
     return "\n".join(["| route | when | why | taken by |", "|---|---|---|---|", *rows])

@@ -24,8 +24,9 @@ class Survey:
     untrained: bool
     start: nn.Module | None
     notes: list[str]
+    rewinding_failed: bool = False
 
     @property
     def found_start(self) -> FoundStart:
         """The value for `Target.found_start`, with which no attack rewinds the model again."""
-        return FoundStart(self.start, tuple(self.notes))
+        return FoundStart(self.start, tuple(self.notes), self.rewinding_failed)

@@ -1,4 +1,4 @@
-"""What comes for free, with no search."""
+"""The baselines that need no search."""
 
 from typing import ClassVar
 
@@ -8,6 +8,8 @@ KMEANS_ROUNDS = 20
 
 
 class _Instant(Attack):
+    """An attack that takes no time worth estimating."""
+
     def estimate_seconds(self, load: float) -> float | None:
         return 0.0
 
@@ -38,7 +40,8 @@ class WeightRows(_Instant):
         rows = dense.layer.weight.detach().view(-1, *target.input_shape) / dense.normalisation.gain
         rows = torch.cat([rows, -rows])
         sizes = rows.flatten(1).square().mean(1).sqrt().clamp(min=1e-20)
-        (low, high), center = target.bounds, typical_input(target)
+        low, high = target.bounds
+        center = typical_input(target)
         contrast = TYPICAL_CONTRAST * (high - low) / sizes
         images = center + rows * contrast.view(-1, *[1] * center.ndim)
         order = best_first(images, sizes, center)[: target.max_candidates]
@@ -64,5 +67,5 @@ class PriorOnly(_Instant):
             sums = torch.zeros_like(centres).index_add(0, nearest, images)
             centres = torch.where(sizes > 0, sums / sizes, centres)
         centres = centres[sizes[:, 0].argsort(descending=True, stable=True)]
-        facts = {"public images": len(images)}
-        return Reconstruction(centres.view(-1, *target.input_shape), diagnostics=facts)
+        diagnostics = {"public images": len(images)}
+        return Reconstruction(centres.view(-1, *target.input_shape), diagnostics=diagnostics)

@@ -9,22 +9,27 @@ from torch import Tensor
 
 from attacks.dense.change import trained_adaptively, trained_change
 from attacks.dense.ground import ground_column
-from attacks.dense.two_sided import FADED
+from attacks.dense.two_sided import FADED_DIRECTIONS
 from attacks.interface import Target
 from attacks.network.structure import DenseLayer, first_flat_layer, only_head_tuned
 from attacks.numerics.rowspace import RowSpace, row_space
 from attacks.options import Effort, KktOptions
 from attacks.priors.edges import coherence
 
-UNTRAINED = 1e-5  # of the weights: a smaller change is rounding
-# Per independent pixel in use. A larger span also holds strokes that are sparser than any image.
-UNMIXABLE, SLACK = 0.75, 1.2  # a few more still do better than being cut
-LEADING = 40  # directions that the pixels are counted in, alike, so that none of them dominates
+ROUNDING_CHANGE = 1e-5  # of the weights' norm: a smaller change is only rounding
+# Directions for each independent pixel in use; a larger span also holds strokes that are sparser
+# than any image.
+UNMIXABLE_PER_PIXEL = 0.75
+UNMIXABLE_SLACK = 1.2  # up to so many times more are still better unmixed than cut
+LEADING_DIRECTIONS = 40  # the pixels in use are counted in these, each with equal weight
 
 
 @dataclass(frozen=True)
 class Case:
-    """`target.initial_model`, if known, holds αθ₀. A higher `coarseness` supposes fewer images."""
+    """A model to attack, with facts about its first dense layer.
+
+    `target.initial_model`, if known, holds αθ₀. A higher `coarseness` supposes fewer images.
+    """
 
     options: KktOptions
     target: Target
@@ -32,78 +37,91 @@ class Case:
 
     @classmethod
     def of(cls, attack: Effort, target: Target) -> "Case":
-        """An option that the attack lacks has its default."""
+        """The case for an attack. An option that the attack lacks has its default."""
         target.model.requires_grad_(False)
         return cls(KktOptions(**attack.model_dump(include=set(KktOptions.model_fields))), target)
 
     @property
-    def images(self) -> bool:
+    def takes_images(self) -> bool:
+        """Whether the model's inputs are images."""
         return len(self.target.input_shape) == 3
 
     @cached_property
-    def flat(self) -> DenseLayer | None:
+    def first_dense(self) -> DenseLayer | None:
+        """The first dense layer, or None."""
         return first_flat_layer(self.target)
 
     @property
-    def hidden(self) -> bool:
-        return bool(self.flat and self.flat.hidden)
+    def has_hidden_layer(self) -> bool:
+        """Whether that layer exists, and another follows it."""
+        return bool(self.first_dense and self.first_dense.hidden)
 
     @property
     def dense(self) -> DenseLayer:
         """The first dense layer, where the route has made sure of one."""
-        assert self.flat
-        return self.flat
+        assert self.first_dense
+        return self.first_dense
 
     @property
-    def raw(self) -> bool:
+    def reads_pixels(self) -> bool:
         """Whether that layer reads the inputs themselves."""
-        return bool(self.flat and self.flat.normalisation)
+        return bool(self.first_dense and self.first_dense.normalisation)
 
     @property
-    def width(self) -> float:
-        """What that layer reads, in values for each of the input's."""
+    def relative_width(self) -> float:
+        """The number of that layer's inputs, over the number of the model's."""
         return self.dense.layer.in_features / math.prod(self.target.input_shape)
 
     @cached_property
     def head_only(self) -> bool:
-        return bool(self.images and self.flat and only_head_tuned(self.target, self.flat))
+        """Whether a backbone runs before that layer, and is still the public base."""
+        return bool(
+            self.takes_images
+            and self.first_dense
+            and only_head_tuned(self.target, self.first_dense)
+        )
 
     @cached_property
-    def weight(self) -> Tensor:
-        """That layer's weight, less its start if that is known."""
+    def change(self) -> Tensor:
+        """That layer's weight (neurons, inputs), less its start if that is known."""
         return trained_change(self.target, self.dense)[0]
 
     @property
-    def known(self) -> bool:
+    def start_known(self) -> bool:
         """Whether the change of a hidden dense layer is known, in a model of images."""
-        return bool(self.images and self.hidden and self.target.initial_model)
+        return bool(self.takes_images and self.has_hidden_layer and self.target.initial_model)
 
     @property
     def unchanged(self) -> bool:
-        return bool(self.weight.norm() <= UNTRAINED * self.dense.layer.weight.norm())
+        """Whether that layer is still its start."""
+        return bool(self.change.norm() <= ROUNDING_CHANGE * self.dense.layer.weight.norm())
 
     @cached_property
-    def adaptive(self) -> bool:
-        return trained_adaptively(self.target, self.weight)
+    def trained_by_adam(self) -> bool:
+        """Whether an optimiser like Adam made the change. It needs the start."""
+        return trained_adaptively(self.target, self.change)
 
     @cached_property
     def ground(self) -> Tensor | None:
-        return ground_column(self.weight) if min(self.target.input_shape[1:]) > 1 else None
+        """The change's column (neurons,) for a plain background, or None if there is none."""
+        return ground_column(self.change) if min(self.target.input_shape[1:]) > 1 else None
 
     @cached_property
     def space(self) -> RowSpace:
-        return row_space(self.weight, self.target.max_candidates)
+        """The change's directions that stand above its noise."""
+        return row_space(self.change, self.target.max_candidates)
 
     @cached_property
-    def unmixable(self) -> int:
+    def most_unmixable(self) -> int:
         """The most directions that unmixing alone can tell apart."""
-        varying = self.weight if self.ground is None else self.weight - self.ground[:, None]
-        varying = torch.linalg.svd(varying, full_matrices=False).Vh[:LEADING]
+        varying = self.change if self.ground is None else self.change - self.ground[:, None]
+        varying = torch.linalg.svd(varying, full_matrices=False).Vh[:LEADING_DIRECTIONS]
         sizes = varying.norm(dim=0)
         rough = 1 - coherence(varying.reshape(1, -1, *self.target.input_shape[1:]))
         spots = float(rough * sizes.sum() ** 2 / sizes.square().sum())
-        return max(FADED + 1, round(UNMIXABLE * spots))
+        return max(FADED_DIRECTIONS + 1, round(UNMIXABLE_PER_PIXEL * spots))
 
     @property
     def too_many_to_unmix(self) -> bool:
-        return self.known and self.space.rank > SLACK * self.unmixable
+        """Whether a known change has clearly more directions than that."""
+        return self.start_known and self.space.rank > UNMIXABLE_SLACK * self.most_unmixable

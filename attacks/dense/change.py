@@ -7,10 +7,12 @@ from attacks.interface import Target
 from attacks.network.structure import DenseLayer
 from attacks.numerics.rowspace import RowSpace
 
-# Adam moves every matrix about as far; SGD moves the last ten times as far as a wide one.
-EVEN = 4.0
-BALANCED = 4.0  # SGD adds about as much to each layer's squared norm, whatever its width
-KNEE_REACH, BENT = 1.4, 0.1  # as a factor on the place; and the least bend there, in logarithms
+# Adam moves all matrices alike, to within this factor; SGD moves the last one ten times as far as a
+# wide one.
+ADAM_STRIDE_RATIO = 4.0
+SGD_GROWTH_RATIO = 4.0  # SGD adds as much to each layer's squared norm, to within this factor
+KNEE_REACH = 1.4  # a bend is measured between places this factor before and after it
+LEAST_BEND = 0.1  # in logarithms
 
 
 def trained_change(target: Target, dense: DenseLayer) -> tuple[Tensor, Tensor | None]:
@@ -28,6 +30,7 @@ def trained_change(target: Target, dense: DenseLayer) -> tuple[Tensor, Tensor | 
 
 
 def _stride(change: Tensor) -> float:
+    """How far the weights moved: the 90th percentile of the change's sizes."""
     sizes = change.detach().abs().flatten()
     return float(sizes.kthvalue(max(1, int(0.9 * len(sizes)))).values)
 
@@ -37,14 +40,16 @@ def trained_adaptively(target: Target, change: Tensor) -> bool:
     assert target.initial_model
     pairs = zip(target.model.parameters(), target.initial_model.parameters(), strict=True)
     matrices = [(now, then) for now, then in pairs if now.ndim > 1 and then.any()]
-    if len(matrices) < 2 or max(_stride(a - b) for a, b in matrices) >= EVEN * _stride(change):
+    if len(matrices) < 2 or max(_stride(a - b) for a, b in matrices) >= ADAM_STRIDE_RATIO * _stride(
+        change
+    ):
         return False
     growth = torch.stack([now.square().sum() - then.square().sum() for now, then in matrices])
-    return not bool(growth.max() < BALANCED * growth.min())
+    return not bool(growth.max() < SGD_GROWTH_RATIO * growth.min())
 
 
-class Change:
-    """weight = left · diag(strength) · basis."""
+class ChangeSpectrum:
+    """The singular value decomposition of a change: weight = left · diag(strength) · basis."""
 
     def __init__(self, weight: Tensor, coarseness: float) -> None:
         self.coarseness = coarseness
@@ -55,14 +60,15 @@ class Change:
         return max(1, int((self.strength > self.coarseness * share * self.strength.norm()).sum()))
 
     def knee(self, most: int, classes: int) -> int:
-        """Where the images end, if the spectrum bends there from a steep fall to a slow one."""
+        """The rank at which the spectrum bends from a steep fall to a slow one, or else `most`."""
         places = torch.arange(1, most + 1, device=self.strength.device)
         ends = ((places / KNEE_REACH).long(), (places * KNEE_REACH).long())
         before, after = (self.strength[end.clamp(max=len(self.strength) - 1)] for end in ends)
         here = self.strength[places.clamp(max=len(self.strength) - 1)]
         bend = (before * after / here**2).log() * (places > 2 * classes)
-        return int(places[bend.argmax()]) if bend.max() > BENT else most
+        return int(places[bend.argmax()]) if bend.max() > LEAST_BEND else most
 
     def space(self, rank: int) -> RowSpace:
+        """The row space of the strongest `rank` directions."""
         strength = self.strength[:rank]
         return RowSpace(self.left[:, :rank] * strength, self.basis[:rank], strength, 0.0)

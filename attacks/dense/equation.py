@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from attacks.dense.signal import Gates
+from attacks.dense.signal import UpperNetwork
 from attacks.interface import Target
 from attacks.network.structure import DenseLayer
 from attacks.numerics.products import identity
@@ -18,21 +18,25 @@ from attacks.numerics.rowspace import RowSpace
 
 NEURON_FLOOR = 0.2  # of the median row norm: keeps dead neurons from being amplified
 WHITENING_FLOOR = 0.01  # of the largest singular value
-MOST_SIGNED = 40  # directions: with more, negative multipliers let mixtures explain the weights
+MOST_SIGNED_RANK = 40  # with more directions, negative multipliers let mixtures explain the weights
 RIDGE = 0.05  # on the least-squares multipliers
-MULTIPLIER_FLOOR, MULTIPLIER_STEP = 0.03, 0.02  # in a unit that makes a typical λ about 0.3
+MULTIPLIER_FLOOR = 0.03  # in a unit that makes a typical λ about 0.3
+MULTIPLIER_STEP = 0.02  # in the same unit
 
 
 def least_squares(left: Tensor, right: Tensor, goal: Tensor) -> Tensor:
-    """The λ, slightly shrunk, for which Σ λᵢ leftᵢ rightᵢᵀ is nearest to `goal`."""
+    """The λ (m,), slightly shrunk, for which Σ λᵢ leftᵢ rightᵢᵀ is nearest to `goal`."""
     gram = (left @ left.T) * (right @ right.T)
     ridge = (RIDGE * gram.diagonal().mean() + 1e-30) * identity(gram)
     solved: Tensor = torch.linalg.solve_ex(gram + ridge, (left @ goal * right).sum(1)).result
     return solved
 
 
-class DenseEquation(Gates):
-    """The residual, with each neuron at equal weight and the row space partly whitened."""
+class DenseEquation(UpperNetwork):
+    """The equation, with each neuron at equal weight and the row space partly whitened.
+
+    In its methods `codes` are (m, rank), `signal` is δ (m, neurons), and `multipliers` are λ (m,).
+    """
 
     def __init__(
         self,
@@ -43,7 +47,7 @@ class DenseEquation(Gates):
         neuron_floor: float = NEURON_FLOOR,
     ) -> None:
         super().__init__(target, dense, space)
-        self.signed = target.initial_model is not None and space.rank <= MOST_SIGNED
+        self.signed = target.initial_model is not None and space.rank <= MOST_SIGNED_RANK
         rows, bias = self.rows, self.bias
         # codes · constant = 1 for a true input, since the bias is what a constant input wrote.
         self.constant = None if bias is None else bias @ space.reduced / space.strength**2
@@ -54,7 +58,8 @@ class DenseEquation(Gates):
         _, strength, axes = torch.linalg.svd(rows, full_matrices=False)
         self.whitener = axes.T * (strength / strength[0] + WHITENING_FLOOR) ** -whitening
         self.goal = rows @ self.whitener
-        self.whitener, self.goal = self.whitener / self.goal.norm(), self.goal / self.goal.norm()
+        self.whitener = self.whitener / self.goal.norm()
+        self.goal = self.goal / self.goal.norm()
         self.unit = torch.ones_like(self.size)
 
     def _inputs(self, codes: Tensor) -> Tensor:
@@ -85,5 +90,6 @@ class DenseEquation(Gates):
         return least_squares(left, self._inputs(codes), self.goal).clamp(min=MULTIPLIER_FLOOR)
 
     def constrain(self, multipliers: Tensor) -> None:
+        """Keep the multipliers positive, in place, unless they may take either sign."""
         if not self.signed:
             multipliers.clamp_(min=MULTIPLIER_FLOOR)

@@ -21,7 +21,8 @@ WHITENING_FLOOR = 0.08  # of the largest singular value
 LEAST_SIGNAL = 0.01  # the weight of a layer in which nothing stands above the noise
 SHARPNESS = (3.0, 9.0)  # of the gates, at the start and the end
 PRIOR = 0.015 * Clutter()  # against a misfit of at most 1
-PIXEL_STEP, MULTIPLIER_STEP = 0.05, 0.05  # as shares of the range, and of the first λ
+PIXEL_STEP = 0.05  # as a share of the range
+MULTIPLIER_STEP = 0.05  # as a share of the first λ
 
 
 class _Layer:
@@ -42,15 +43,17 @@ class _Layer:
         )
 
     def _weighted(self, weight: Tensor) -> Tensor:
+        """A matrix of the weight's shape, weighted and whitened, as one vector."""
         rows = weight.flatten(1) * self.neuron_weight
         return (rows - (rows @ self.basis.T * self.shrink) @ self.basis).flatten()
 
     def misfit(self, fitted: Tensor) -> Tensor:
-        """By direction, which needs no unit for λ and suits batch normalisation."""
+        """1 − the cosine with the weight. It needs no unit for λ, and suits normalised layers."""
         return 1 - F.normalize(self._weighted(fitted), dim=0, eps=1e-20) @ self.goal
 
 
 def solve(case: Case) -> Reconstruction:
+    """Inputs whose margins' gradients sum to every trained weight matrix, or to its change."""
     options, target = case.options, case.target
     weights = [p.requires_grad_() for p in target.model.parameters() if p.ndim > 1]
     goals = [p.detach() for p in weights]
@@ -64,11 +67,14 @@ def solve(case: Case) -> Reconstruction:
     layers = [_Layer(goal, options.whitening, target.max_candidates) for _, goal in trained]
     shares = F.normalize(torch.stack([layer.signal for layer in layers]), p=1, dim=0)
 
-    count, center, (low, high) = target.max_candidates, typical_input(target), target.bounds
+    count = target.max_candidates
+    center = typical_input(target)
+    low, high = target.bounds
     labels = balanced_labels(count, target.num_classes, target.device)
     x = center + 0.05 * (high - low) * torch.randn(count, *center.shape, device=target.device)
     multipliers = torch.ones(count, device=target.device)
-    steps, misfit = options.main_steps(STEPS), shares.sum()
+    steps = options.main_steps(STEPS)
+    misfit = shares.sum()
 
     def loss(step: int) -> Tensor:
         nonlocal misfit

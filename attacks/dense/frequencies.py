@@ -10,8 +10,10 @@ from attacks.numerics.rowspace import RowSpace, row_space
 
 LOW_SHARES = (0.3, 0.1)  # of the frequencies: they hold most of an image, and that share of noise
 FEWEST_FREQUENCIES = 32
-WEAKER = (1.0, 12.0, 40.0)  # than brightness, each colour axis usually is
-FILTERING = 0.4  # of Wiener's: more removes more noise, and blurs the strong images
+# How many times weaker than brightness each colour axis usually is.
+COLOUR_WEAKNESS = (1.0, 12.0, 40.0)
+# The strength of the Wiener filter: more removes more noise, and blurs the strong images.
+FILTERING = 0.4
 BANDS_PER_E_FOLD = 3
 
 
@@ -24,7 +26,7 @@ class Frequencies:
             torch.tensor(dct(np.eye(n, dtype="f"), axis=0, norm="ortho"), device=device)
             for n in shape
         ]
-        colour = torch.tensor(WEAKER if channels == 3 else [1.0] * channels, device=device)
+        colour = torch.tensor(COLOUR_WEAKNESS if channels == 3 else [1.0] * channels, device=device)
         down, across = (torch.linspace(0, 1, size, device=device) ** 2 for size in shape[1:])
         weakness = colour[:, None, None] * (down[:, None] + across + 1 / (height * width))
         self.order = weakness.flatten().argsort(stable=True)
@@ -34,9 +36,11 @@ class Frequencies:
         return (colour @ planes.flatten(2)).flatten(1)
 
     def of(self, rows: Tensor) -> Tensor:
+        """The coefficients (m, C·H·W) of flattened images."""
         return self._apply(rows, *self.axes)[:, self.order]
 
     def inverse(self, coefficients: Tensor) -> Tensor:
+        """The flattened images that have these coefficients."""
         return self._apply(coefficients[:, self.order.argsort()], *(axis.T for axis in self.axes))
 
 
@@ -50,8 +54,13 @@ def power_spectrum(mixtures: Tensor, noise: float) -> Tensor:
 
 
 def image_row_space(weight: Tensor, shape: tuple[int, ...], most: int) -> RowSpace:
-    """`row_space`; or, if low frequencies alone show more directions, those, Wiener-filtered."""
-    plain, frequencies = row_space(weight, most), Frequencies(shape, weight.device)
+    """The row space of a layer that reads images, with at most `most` directions.
+
+    If the low frequencies alone show more directions than `row_space` does, it gives those, with
+    their noise filtered out.
+    """
+    plain = row_space(weight, most)
+    frequencies = Frequencies(shape, weight.device)
     most = rank_limit(weight, plain, most)
     plain = plain.first(most)
     spectrum = frequencies.of(weight)
@@ -61,7 +70,9 @@ def image_row_space(weight: Tensor, shape: tuple[int, ...], most: int) -> RowSpa
     if smooth is plain:
         return plain
 
-    neurons, low, noise = smooth.reduced / smooth.strength, smooth.basis.shape[1], plain.noise
+    neurons = smooth.reduced / smooth.strength
+    low = smooth.basis.shape[1]
+    noise = plain.noise
     mixtures = neurons.T @ spectrum
     power = power_spectrum(mixtures[: max(1, smooth.rank // 2)], noise)
     energy = (smooth.strength**2 - low * noise**2).clamp(min=20 * noise**2)

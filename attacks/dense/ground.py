@@ -1,4 +1,4 @@
-"""Ink on a plain ground, as in digits and scans.
+"""Ink on a plain ground (background), as in digits and scans.
 
 A mixture or noise lifts the ground to a speckled grey. The pixels that are dark in nearly every
 candidate measure that lift and that speckle in each one, so both can be taken out.
@@ -10,13 +10,21 @@ from torch import Tensor
 from attacks.priors.edges import edges, log_energy
 from attacks.priors.prior import Prior
 
-GROUND_SHARE = 0.3  # of the pixels must be ground in the candidates' mean
-DARK, EVEN = 0.25, 0.04  # and that ground this dark, and this even
-SPECKLE = 2.0  # deviations above the ground that still count as ground
-FULL, MOST_GAIN = 1.0, 1.5  # where the brightest pixels are put, if that gain is enough
-PLAIN, SAME = 0.08, 0.1  # so many pixels must have the median column, to within this share of it
-EDGES, INK, BOX, GREY, FAINT = 0.85, 0.12, 12.0, 0.3, 2.0  # the weights of the five terms of `Ink`
-EDGE_ENERGY, INK_ENERGY = (0.0015, 0.28), (0.02, 0.85)  # the floor and contrast of `log_energy`
+GROUND_SHARE = 0.3  # of the pixels, which must be ground in the candidates' mean
+BRIGHTEST_GROUND = 0.25
+MOST_GROUND_SPREAD = 0.04
+SPECKLE_DEVIATIONS = 2.0  # above the ground, which still count as ground
+FULL_BRIGHTNESS = 1.0  # where the brightest pixels are put
+MOST_GAIN = 1.5  # that is applied to put them there
+LEAST_PLAIN_SHARE = 0.08  # of the pixels must have the median column
+SAME_COLUMN = 0.1  # to within this share of a typical column's norm
+EDGES_WEIGHT = 0.85  # this and the next four weigh the terms of `Ink`
+INK_WEIGHT = 0.12
+BOX_WEIGHT = 12.0
+GREY_WEIGHT = 0.3
+FAINT_WEIGHT = 2.0
+EDGE_ENERGY = (0.0015, 0.28)  # the floor and contrast of `log_energy`, for edges
+INK_ENERGY = (0.02, 0.85)  # and for pixels
 LEAST_INK = 0.064  # an image with a lower mean square is faint
 
 
@@ -25,21 +33,26 @@ def blackened(images: Tensor, weights: Tensor) -> Tensor:
     flat = images.flatten(1)
     mean = weights @ flat / weights.sum().clamp(min=1e-30)
     darkest, level = mean.quantile(mean.new_tensor([GROUND_SHARE / 10, GROUND_SHARE]))
-    if not (level < DARK and level - darkest < EVEN):
+    if not (level < BRIGHTEST_GROUND and level - darkest < MOST_GROUND_SPREAD):
         return images
     ground = flat[:, mean <= level]
-    black = ground.mean(1, keepdim=True) + SPECKLE * ground.std(1, keepdim=True)
+    black = ground.mean(1, keepdim=True) + SPECKLE_DEVIATIONS * ground.std(1, keepdim=True)
     lifted = (flat - black).clamp(min=0)
-    gain = FULL / lifted.quantile(0.98, dim=1, keepdim=True).clamp(min=FULL / MOST_GAIN)
+    gain = FULL_BRIGHTNESS / lifted.quantile(0.98, dim=1, keepdim=True).clamp(
+        min=FULL_BRIGHTNESS / MOST_GAIN
+    )
     return torch.clamp(lifted * gain, max=1).view_as(images)
 
 
 def ground_column(change: Tensor) -> Tensor | None:
-    """The column that many pixels share, since they were the same in every image."""
+    """The column of the change that many pixels share, or None if there is none.
+
+    Pixels that were the same in every image have the same column.
+    """
     common = change.median(1).values
     strays = (change - common[:, None]).norm(dim=0)
-    shared = strays <= SAME * change.norm(dim=0).median()
-    return change[:, shared].mean(1) if shared.float().mean() > PLAIN else None
+    shared = strays <= SAME_COLUMN * change.norm(dim=0).median()
+    return change[:, shared].mean(1) if shared.float().mean() > LEAST_PLAIN_SHARE else None
 
 
 def greyness(flat: Tensor) -> Tensor:
@@ -59,9 +72,9 @@ class Ink(Prior):
         flat = images.flatten(1)
         inside = flat.clamp(0, 1)
         return (
-            EDGES * log_energy(edges(images), *EDGE_ENERGY)
-            + INK * log_energy(flat[:, None], *INK_ENERGY)
-            + BOX * (flat - inside).square().mean(1)
-            + GREY * greyness(inside)
-            + FAINT * faintness(flat)
+            EDGES_WEIGHT * log_energy(edges(images), *EDGE_ENERGY)
+            + INK_WEIGHT * log_energy(flat[:, None], *INK_ENERGY)
+            + BOX_WEIGHT * (flat - inside).square().mean(1)
+            + GREY_WEIGHT * greyness(inside)
+            + FAINT_WEIGHT * faintness(flat)
         )

@@ -17,14 +17,18 @@ from attacks.numerics.ranking import best_first
 from attacks.numerics.rowspace import row_space
 
 STEPS = 40
-STARTS = 20  # per candidate
+STARTS_PER_CANDIDATE = 20
 BANDWIDTH = (0.03, 0.0005)  # as shares of the range, at the start and the end
-LIVE = 0.02  # of the longest row: a shorter one is a dead neuron
+LIVE_ROW = 0.02  # of the longest row: a shorter one is a dead neuron
 SHARPNESS = 15.0
 
 
 def _crossings(kinks: Tensor, x: Tensor, widths: Tensor) -> tuple[Tensor, Tensor]:
-    """Move each x to where the nearby kinks [normal | offset] meet; and count those kinks."""
+    """Move each x (m, d) to where the nearby kinks meet. Returns those points and their counts.
+
+    `kinks` is (neurons, d + 1): a unit normal and an offset. `widths` say what is near at each
+    step.
+    """
     normals, identity = kinks[:, :-1], torch.eye(x.shape[1], device=x.device)
     outer = (normals[:, :, None] * normals[:, None]).flatten(1)
     for width in widths:
@@ -37,6 +41,7 @@ def _crossings(kinks: Tensor, x: Tensor, widths: Tensor) -> tuple[Tensor, Tensor
 
 @torch.no_grad()
 def solve(case: Case) -> Reconstruction:
+    """The points at which many kinks cross, ordered by their multipliers in the equation."""
     options, target, dense = case.options, case.target, case.dense
     assert dense.normalisation
     center, gain = dense.normalisation.center, dense.normalisation.gain
@@ -44,11 +49,13 @@ def solve(case: Case) -> Reconstruction:
     normals = layer.weight * gain
     kinks = torch.cat([normals, layer(-center * gain)[:, None]], 1)
     lengths = normals.norm(dim=1)
-    kinks = (kinks / lengths[:, None])[lengths > LIVE * lengths.max()]
+    kinks = (kinks / lengths[:, None])[lengths > LIVE_ROW * lengths.max()]
 
     shares = torch.linspace(0, 1, options.main_steps(STEPS), device=target.device)
     widths = (high - low) * BANDWIDTH[0] * (BANDWIDTH[1] / BANDWIDTH[0]) ** shares
-    starts = low + (high - low) * torch.rand(STARTS * count, len(center), device=target.device)
+    starts = low + (high - low) * torch.rand(
+        STARTS_PER_CANDIDATE * count, len(center), device=target.device
+    )
     x, crossing = _crossings(kinks, starts, widths)
     x = x.clamp(low, high)
     logits = target.model(x)
@@ -59,7 +66,7 @@ def solve(case: Case) -> Reconstruction:
     kept = best_first(x, plausible, center, pool=False)[:count]
     x, labels, plausible = x[kept], labels[kept], plausible[kept]
 
-    space = row_space(case.weight, len(center))
+    space = row_space(case.change, len(center))
     equation = DenseEquation(target, dense, space, whitening=0, neuron_floor=1e3)
     codes = (x - center) * gain @ space.basis.T
     signal = equation.signal(codes, labels, SHARPNESS)

@@ -11,7 +11,7 @@ MANY_ZEROS = 0.2  # with fewer the noise is even enough, and the usual estimate 
 
 
 def rank_limit(weight: Tensor, space: RowSpace, most: int) -> int:
-    """`most`; or, for weights with many zeros, the singular values that stand above their noise.
+    """The most directions to trust: `most`, or fewer for weights with many zeros.
 
     Random signs destroy a matrix's structure and keep each entry's size, so what is left shows the
     noise's edge however it is spread (Hong, Sheng and Dobriban, arXiv 2012.02985).

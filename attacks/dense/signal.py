@@ -13,7 +13,7 @@ from attacks.numerics.products import FixedMatrix
 from attacks.numerics.rowspace import RowSpace
 
 UPPER_SHARPNESS = 12.0  # of the gates above the layer
-REFRESH = 5  # steps between updates of those gates, which cost most and change least
+GATE_REFRESH = 5  # steps between updates of those gates, which cost most and change least
 
 Chain = list[tuple[FixedMatrix, Tensor | None]]  # each dense layer's weight and bias
 
@@ -30,7 +30,7 @@ def chain_signal(above: Chain, z: Tensor, labels: Tensor) -> Tensor:
     return signal
 
 
-class Gates:
+class UpperNetwork:
     """The network from a dense layer on, for inputs given by their `codes` in a row space."""
 
     def __init__(self, target: Target, dense: DenseLayer, space: RowSpace) -> None:
@@ -48,16 +48,18 @@ class Gates:
             self.rows = torch.cat([space.reduced, self.bias[:, None]], 1)
 
     def with_one(self, codes: Tensor) -> Tensor:
-        """What the rows multiply: a bias reads one more input, which is always 1."""
+        """The codes, with a last column of ones if the layer has a bias."""
         return codes if self.bias is None else F.pad(codes, (0, 1), value=1.0)
 
     def _through_model(self, z: Tensor) -> Tensor:
+        """The logits, if the layer's output were z (m, neurons)."""
         with output_replaced(self.dense.layer, z):
             logits: Tensor = self.dense.model(z.new_zeros(len(z), *self.input_shape))
         return logits
 
     @torch.no_grad()
     def logits(self, codes: Tensor) -> Tensor:
+        """The logits (m, outputs) for the codes (m, rank)."""
         return self._through_model(codes @ self.forward.T + self.offset)
 
     def signal(
@@ -74,7 +76,7 @@ class Gates:
 
     @torch.enable_grad()
     def _autograd_signal(self, z: Tensor, labels: Tensor, sharpness: float) -> Tensor:
-        """δ under any layers at all."""
+        """δ by autograd, for any layers above: the plain path."""
         tracked = z.requires_grad
         z = z if tracked else z.requires_grad_()
         with SurrogateGates(lambda hidden: scale_free_gate(hidden, sharpness)):
@@ -84,7 +86,7 @@ class Gates:
     def off_margin(self, codes: Tensor, signal: Tensor, weights: Tensor) -> Tensor:
         """Each candidate's squared relative distance from the margin that the strong ones share.
 
-        By homogeneity the margin is δ·z. Being above it is the lesser fault: many samples are.
+        By homogeneity the margin is δ·z. A larger margin counts half, since many samples have one.
         """
         margin = ((signal @ self.forward) * codes).sum(1) + signal @ self.offset
         shared = (margin.detach() * weights**2).sum() / (weights**2).sum()

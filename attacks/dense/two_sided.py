@@ -8,18 +8,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from attacks.dense.signal import Gates
+from attacks.dense.signal import UpperNetwork
 from attacks.interface import Target
 from attacks.network.structure import DenseLayer
 from attacks.numerics.rowspace import RowSpace
 
-NEURON_POWER, NEURON_FLOOR = 0.3, 0.1  # of a row's norm, in its weight; against the median norm
-COMMON, FADED = 5, 15  # directions of δ: those that all images share, and all that are faded
-WHITENED, POWER = 0.72, 1.1  # the share of the directions that are made equal, and how fully
+NEURON_POWER = 0.3  # a neuron's weight is its row's norm to the minus this power
+NEURON_FLOOR = 0.1  # of the median norm, added to each
+COMMON_DIRECTIONS = 5  # of δ, which all images share
+FADED_DIRECTIONS = 15  # of δ, which are faded out
+WHITENED_SHARE = 0.72  # of the row space's directions, which are made equal
+WHITENING_POWER = 1.1  # how fully
 
 
-class TwoSidedEquation(Gates):
-    """`goal` ≈ Σ share · δ inputᵀ, where each candidate's product has unit norm."""
+class TwoSidedEquation(UpperNetwork):
+    """The equation `goal` ≈ Σ share · δ inputᵀ, where each candidate's product has unit norm."""
 
     def __init__(self, target: Target, dense: DenseLayer, space: RowSpace) -> None:
         super().__init__(target, dense, space)
@@ -30,9 +33,11 @@ class TwoSidedEquation(Gates):
         def fade(place: int) -> Tensor:
             return strength[place] / strength.hypot(strength[place])
 
-        self._common, kept = left[:, :FADED], fade(COMMON)
-        self._removed = self._common.T * (1 - kept[:FADED, None] / kept[FADED])
-        self._whitener = axes.T * fade(int(WHITENED * space.rank)) ** POWER
+        self._common, kept = left[:, :FADED_DIRECTIONS], fade(COMMON_DIRECTIONS)
+        self._removed = self._common.T * (
+            1 - kept[:FADED_DIRECTIONS, None] / kept[FADED_DIRECTIONS]
+        )
+        self._whitener = axes.T * fade(int(WHITENED_SHARE * space.rank)) ** WHITENING_POWER
         goal = self._faded(rows.T).T @ self._whitener
         self.goal = goal / goal.norm()
 
@@ -43,7 +48,7 @@ class TwoSidedEquation(Gates):
     def sides(
         self, codes: Tensor, labels: Tensor, sharpness: float, refresh: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """Each candidate's δ and its input, as `goal` has them."""
+        """Each candidate's δ (m, neurons) and its input, both whitened as `goal` is."""
         signal = self._faded(self.signal(codes, labels, sharpness, refresh))
         size = signal.norm(dim=1, keepdim=True).clamp(min=1e-12)
         return signal, F.normalize(self.with_one(codes) @ self._whitener) / size

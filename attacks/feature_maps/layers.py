@@ -8,21 +8,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from attacks.network.gates import SoftRelu, Stop, run
+from attacks.network.gates import SoftRelu, Stop, run_with_relus
 
 SHARPNESS = 4.0
-POINTWISE = 1.0  # a load past which patches that do not overlap give only noise
-UNSEEN = 0.01  # of the mean square gain: a channel with less says nothing of the gradient above
+MOST_POINTWISE_LOAD = 1.0  # past this load, patches that do not overlap give only noise
+GAIN_FLOOR = 0.01  # of the mean square gain: a channel with less says nothing of the gradient above
 
 
-def per_deviation(z: Tensor) -> Tensor:
-    """A soft gate's sharpness, for each channel."""
+def gate_sharpness(z: Tensor) -> Tensor:
+    """A soft gate's sharpness for each channel of z, in inverse deviations of that channel."""
     return SHARPNESS / (z.std((0, *range(2, z.ndim)), keepdim=True) + 1e-6)
 
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """A convolution. Its output, times `gain`, enters the ReLU numbered `cut`."""
+    """A convolution that reads a layer's maps, with its `change` and its output's `shape`.
+
+    Its output, times `gain`, enters the ReLU numbered `cut`.
+    """
 
     conv: Any
     change: Tensor
@@ -31,13 +34,14 @@ class Reader:
     gain: Tensor
 
     def patches(self, maps: Tensor) -> Tensor:
-        """(maps × places, channels × taps)."""
+        """The patches that it reads in maps (n, C, H, W), as (n·places, C·taps)."""
         conv = self.conv
         unfolded = F.unfold(maps, conv.kernel_size, conv.dilation, conv.padding, conv.stride)
         return unfolded.transpose(1, 2).flatten(0, 1)
 
     @property
     def places(self) -> int:
+        """The number of places in its output."""
         return self.shape[1] * self.shape[2]
 
 
@@ -54,20 +58,25 @@ class MapLayer:
         return self.typical.shape[1:]
 
     def load(self, count: int) -> float:
-        """A channel's unknowns in so many maps, over the equations that its readers give."""
+        """The unknowns of one channel in `count` maps, over the equations that the readers give."""
         equations = sum(reader.change[:, 0].numel() for reader in self.readers)
         return count * self.shape[1] * self.shape[2] / equations
 
-    def bears(self, count: int, load: float) -> bool:
+    def within_load(self, count: int, load: float) -> bool:
         """Whether so many maps are within this load. A 1×1 convolution has a limit of its own."""
-        return self.load(count) <= (POINTWISE if self.readers[0].change.shape[2] == 1 else load)
+        return self.load(count) <= (
+            MOST_POINTWISE_LOAD if self.readers[0].change.shape[2] == 1 else load
+        )
 
 
 @torch.enable_grad()
 def find_map_layers(
     network: nn.Module, changes: dict[nn.Module, Tensor], probes: Tensor
 ) -> list[MapLayer]:
-    """In the order they run; each with its widest reader first."""
+    """The layers of maps that the changed convolutions read, in the order that they run.
+
+    Each has its widest reader first.
+    """
     inputs: list[Tensor] = []
     outputs: list[Tensor] = []
     calls: list[tuple[nn.Module, Tensor, Tensor, int]] = []
@@ -82,7 +91,7 @@ def find_map_layers(
             hooks.enter_context(
                 conv.register_forward_hook(lambda m, i, o: calls.append((m, i[0], o, len(inputs))))
             )
-        run(network, probes.clone().requires_grad_(), relu)
+        run_with_relus(network, probes.clone().requires_grad_(), relu)
     layers = []
     for number, maps in enumerate(outputs):
         readers = []
@@ -92,7 +101,8 @@ def find_map_layers(
                     inputs[cut].sum(), written, retain_graph=True, materialize_grads=True
                 )
                 reader = Reader(conv, changes[conv], written.shape[1:], cut, gain[0, :, :1, :1])
-                readers += [reader] if gain.any() else []
+                if gain.any():
+                    readers.append(reader)
         if readers:
             readers.sort(key=lambda reader: -reader.change[0, 0].numel())
             layers.append(MapLayer(number, maps.detach(), readers))
@@ -102,7 +112,7 @@ def find_map_layers(
 @torch.enable_grad()
 def is_bottleneck(network: nn.Module, x: Tensor, cut: int) -> bool:
     """Whether every path from the input to the output passes this ReLU."""
-    logits = run(
+    logits = run_with_relus(
         network, x.clone().requires_grad_(), lambda k, z: (z.detach() if k == cut else z).clamp(0)
     )
     return not logits.requires_grad
@@ -125,14 +135,14 @@ def backpropagate(
     def relu(k: int, z: Tensor) -> Tensor:
         if reader := by_cut.get(k):
             gain, delta = reader.gain, known[reader]
-            inverse = gain / (gain**2 + UNSEEN * gain.square().mean())
+            inverse = gain / (gain**2 + GAIN_FLOOR * gain.square().mean())
             if k == max(by_cut):
                 tops.append((z * delta * inverse).sum())
                 raise Stop
             z = z.view_as(z)
             z.register_hook(lambda slope: slope + (delta - slope * gain) * inverse)
         return SoftRelu.apply(
-            z, lambda z: gates[k] if k in gates else (z * per_deviation(z)).sigmoid_()
+            z, lambda z: gates[k] if k in gates else (z * gate_sharpness(z)).sigmoid_()
         )
 
     with contextlib.ExitStack() as hooks:
@@ -140,7 +150,7 @@ def backpropagate(
             hooks.enter_context(
                 each.conv.register_forward_hook(lambda m, _, o: outputs.update({m: o}))
             )
-        run(network, x.clone().requires_grad_(), relu)
+        run_with_relus(network, x.clone().requires_grad_(), relu)
     written = [outputs[each.conv] for each in wanted]
     return list(torch.autograd.grad(tops[0], written, materialize_grads=True))
 
@@ -149,4 +159,4 @@ def capacity(layer: MapLayer) -> float:
     """How many images' patches its row space can hold; 0 if the patches do not overlap."""
     reader = layer.readers[0]
     overlap = reader.change[0, 0].numel() > 1 and reader.shape[1:] == layer.shape[1:]
-    return overlap * min(reader.change.flatten(1).shape) / reader.places
+    return min(reader.change.flatten(1).shape) / reader.places if overlap else 0.0

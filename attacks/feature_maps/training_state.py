@@ -7,21 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from attacks.network.gates import run
+from attacks.network.gates import run_with_relus
 from attacks.network.start import move_back
-from attacks.network.structure import close
+from attacks.network.structure import nearly_equal
 
-# How far from the base the maps were, on average. Running statistics describe the later steps.
-HALFWAY, LATER = 0.5, 0.7
+SHARE_TRAINED = 0.5  # how far from the base the weights were, on average
+SHARE_TRAINED_WITH_STATISTICS = 0.7  # running statistics describe the later steps
 LEAST_VARIANCE = 0.5  # of a running variance, after the base's share is taken out
-DEVIATIONS = 8.0  # above its mean, which a normalised value seldom passed in training
-# Deviations, in this share of the layers: a ResNet-18 strays by 1.5, and a ResNet-50 by 5 or more.
-BRITTLE, WORST = 2.5, 0.25
+CEILING_DEVIATIONS = 8.0  # above its mean, which a normalised value seldom passed in training
+BRITTLE_DEVIATIONS = 2.5  # a ResNet-18's maps stray by 1.5, and a ResNet-50's by 5 or more
+STRAYING_SHARE = 0.25  # of the layers, which must stray so far
 
 
 @torch.no_grad()
 def during_training(tuned: nn.Module, base: nn.Module) -> tuple[nn.Module, bool]:
-    """That network, and whether it was trained with batch statistics."""
+    """A copy of the network as it was midway, and whether it was trained with batch statistics."""
     network = copy.deepcopy(tuned).requires_grad_(False)
     norms: list[tuple[Any, Any]] = [
         (now, then)
@@ -29,7 +29,7 @@ def during_training(tuned: nn.Module, base: nn.Module) -> tuple[nn.Module, bool]
         if isinstance(now, nn.BatchNorm2d) and now.running_var is not None
     ]
     norms = [(a, b) for a, b in norms if not torch.allclose(a.running_var, b.running_var, 0.01)]
-    move_back(network, base, LATER if norms else HALFWAY)
+    move_back(network, base, SHARE_TRAINED_WITH_STATISTICS if norms else SHARE_TRAINED)
     for now, then in norms:
         if (batches := int(now.num_batches_tracked - then.num_batches_tracked)) > 0:
             share = (1 - (now.momentum or 0.1)) ** batches
@@ -41,7 +41,7 @@ def during_training(tuned: nn.Module, base: nn.Module) -> tuple[nn.Module, bool]
 
 @torch.no_grad()
 def is_brittle(network: nn.Module, x: Tensor) -> bool:
-    """Whether its running statistics, which a few images gave, let unlike images' maps explode."""
+    """Whether the maps of x stray far from the running statistics, which a few images gave."""
     strays: list[Tensor] = []
 
     def note(norm: Any, inputs: tuple[Tensor, ...]) -> None:
@@ -53,11 +53,11 @@ def is_brittle(network: nn.Module, x: Tensor) -> bool:
             if isinstance(layer, nn.BatchNorm2d) and layer.running_var is not None:
                 hooks.enter_context(layer.register_forward_pre_hook(note))
         network(x)
-    return bool(strays and torch.stack(strays).quantile(1 - WORST) > BRITTLE)
+    return bool(strays and torch.stack(strays).quantile(1 - STRAYING_SHARE) > BRITTLE_DEVIATIONS)
 
 
-def by_batch(network: nn.Module) -> nn.Module:
-    """The same convolutions, with each batch normalised by its own statistics, as in training."""
+def with_batch_statistics(network: nn.Module) -> nn.Module:
+    """A network with the same convolutions that normalises each batch by its own statistics."""
     kept = {id(each): each for each in network.modules() if isinstance(each, nn.Conv2d)}
     network = copy.deepcopy(network, kept)
     for layer in network.modules():
@@ -68,14 +68,16 @@ def by_batch(network: nn.Module) -> nn.Module:
 
 @torch.no_grad()
 def ceilings(network: nn.Module, x: Tensor) -> dict[int, Tensor]:
-    """For each ReLU that reads a batch normalisation, the most that it is likely to have passed."""
+    """The most that each ReLU after a batch normalisation is likely to have passed, by number."""
     calls: list[tuple[Any, Tensor, int]] = []
     found: dict[int, Tensor] = {}
 
     def relu(k: int, z: Tensor) -> Tensor:
         for norm, written, version in calls:
             if written is z and version == z._version:  # no shortcut was added in place
-                found[k] = (norm.bias + DEVIATIONS * norm.weight.abs()).relu()[:, None, None]
+                found[k] = (norm.bias + CEILING_DEVIATIONS * norm.weight.abs()).relu()[
+                    :, None, None
+                ]
         calls.clear()
         return z.clamp(0)
 
@@ -84,7 +86,7 @@ def ceilings(network: nn.Module, x: Tensor) -> dict[int, Tensor]:
             if isinstance(layer, nn.BatchNorm2d) and layer.affine:
                 note = layer.register_forward_hook(lambda m, _, o: calls.append((m, o, o._version)))
                 hooks.enter_context(note)
-        run(network, x, relu)
+        run_with_relus(network, x, relu)
     return found
 
 
@@ -103,4 +105,4 @@ def folded(model: nn.Module, x: Tensor) -> nn.Module:
         if read is written and (type(conv), type(norm)) == (nn.Conv2d, nn.BatchNorm2d):
             fused = nn.utils.fuse_conv_bn_eval(conv, norm)
             conv.weight, conv.bias, norm.forward = fused.weight, fused.bias, lambda z: z
-    return fast.requires_grad_(False) if close(fast(x), expected) else model
+    return fast.requires_grad_(False) if nearly_equal(fast(x), expected) else model

@@ -12,41 +12,48 @@ from attacks.interface import Target
 from attacks.network.start import decayed
 from attacks.network.structure import smooth_noise
 
-PROBES, PROBE_VALUES = 12, 2**19  # smooth images that show the maps' sizes; fewer if they are large
+PROBES = 12  # smooth random images, which show the maps' sizes
+MOST_PROBE_VALUES = 2**19  # in all of them, so there are fewer large ones
 UNCHANGED = 1e-6  # a relative change that is only rounding
-BOUNDED, EVEN = 5.0, 3.0  # Adam's changes have a lower kurtosis, and differ less between layers
+MOST_ADAM_KURTOSIS = 5.0  # Adam's changes have a lower kurtosis than this
+MOST_ADAM_RATIO = 3.0  # and their sizes differ between layers by less than this factor
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """`network` is as it was during training, and `centred` says that it used batch statistics."""
+    """The layers of maps whose readers changed, and the `network` as it was during training.
+
+    `batch_statistics` says that training normalised by them. `probes` are smooth random images.
+    """
 
     network: nn.Module
     layers: list[MapLayer]
-    centred: bool
+    batch_statistics: bool
     probes: Tensor
 
     @property
     def top(self) -> int:
-        """The layer that can hold the most images."""
+        """The index of the layer that can hold the most images."""
         return max(range(len(self.layers)), key=lambda index: capacity(self.layers[index]))
 
     @property
     def adaptive(self) -> bool:
+        """Whether an optimiser like Adam made the changes."""
         change = self.layers[self.top].readers[0].change
         sizes = [layer.readers[0].change.square().mean().sqrt() for layer in self.layers]
         return bool(
-            (change / sizes[self.top]).pow(4).mean() < BOUNDED and max(sizes) < EVEN * min(sizes)
+            (change / sizes[self.top]).pow(4).mean() < MOST_ADAM_KURTOSIS
+            and max(sizes) < MOST_ADAM_RATIO * min(sizes)
         )
 
 
 @torch.no_grad()
 def read_tuning(target: Target) -> Tuning | None:
-    """None if no wide convolution on maps has left its `start`, which is the decayed base."""
+    """What changed since the base, or else the start; None if no wide convolution on maps did."""
     base = target.base_model or target.initial_model
     assert base
     start, _ = decayed(target.model, base)
-    network, centred = during_training(target.model, base)
+    network, batch_statistics = during_training(target.model, base)
     changes: dict[nn.Module, Tensor] = {}
     for name, conv in network.named_modules():
         if isinstance(conv, nn.Conv2d) and conv.groups == 1 and type(conv.padding) is tuple:
@@ -54,11 +61,11 @@ def read_tuning(target: Target) -> Tuning | None:
             if (now - then).norm() > UNCHANGED * now.norm():
                 changes[conv] = now - then
     probes = smooth_noise(
-        target, max(2, min(PROBES, PROBE_VALUES // math.prod(target.input_shape))), 8
+        target, max(2, min(PROBES, MOST_PROBE_VALUES // math.prod(target.input_shape))), 8
     )
     layers = find_map_layers(network, changes, probes) if changes else []
     return (
-        Tuning(network, layers, centred, probes)
+        Tuning(network, layers, batch_statistics, probes)
         if max(map(capacity, layers), default=0) >= 2
         else None
     )

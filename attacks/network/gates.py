@@ -13,11 +13,11 @@ from torch.overrides import TorchFunctionMode
 Gate = Callable[[Tensor], Tensor]
 RELUS = {F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
 ATTENTIONS = {F.scaled_dot_product_attention, F.multi_head_attention_forward}
-POOLING = ("input", "kernel_size", "stride", "padding", "ceil_mode")
+POOLING_ARGUMENTS = ("input", "kernel_size", "stride", "padding", "ceil_mode")
 
 
 def scale_free_gate(z: Tensor, sharpness: float) -> Tensor:
-    """sigmoid(sharpness · z / the root mean square of that sample's z)."""
+    """A soft gate that ignores scale: sigmoid(sharpness · z / that sample's root mean square)."""
     size = torch.linalg.vector_norm(z.detach(), dim=tuple(range(1, z.ndim)), keepdim=True)
     return torch.sigmoid(z * (sharpness * z[0].numel() ** 0.5 / size.clamp(min=1e-20)))
 
@@ -73,7 +73,7 @@ class SoftPooling(TorchFunctionMode):
         if func is not F.max_pool2d or not self.share or not isinstance(result, Tensor):
             return result
         given = dict(zip(("input", "kernel_size", "stride", "padding"), args, strict=False))
-        given |= {key: value for key, value in (kwargs or {}).items() if key in POOLING}
+        given |= {key: value for key, value in (kwargs or {}).items() if key in POOLING_ARGUMENTS}
         mean = F.avg_pool2d(**given)
         if mean.shape != result.shape:  # it is dilated
             return result
@@ -86,6 +86,8 @@ class Stop(Exception):
 
 
 class _Relus(TorchFunctionMode):
+    """The context of `run_with_relus`. It numbers the ReLUs in the order that they are called."""
+
     def __init__(self, relu: Callable[[int, Tensor], Tensor]) -> None:
         super().__init__()
         self.relu, self.calls = relu, 0
@@ -97,7 +99,10 @@ class _Relus(TorchFunctionMode):
         return self.relu(self.calls - 1, args[0])
 
 
-def run(model: nn.Module, x: Tensor, relu: Callable[[int, Tensor], Tensor]) -> Any:
-    """The model with `relu(k, z)` in the place of its k-th ReLU, which may raise `Stop`."""
+def run_with_relus(model: nn.Module, x: Tensor, relu: Callable[[int, Tensor], Tensor]) -> Any:
+    """The model's output with `relu(k, z)` in the place of its k-th ReLU.
+
+    That may raise `Stop`, and the result is then None.
+    """
     with _Relus(relu), contextlib.suppress(Stop):
         return model(x)

@@ -11,6 +11,7 @@ RIVAL_TEMPERATURE = 2.0
 
 
 def predicted(logits: Tensor) -> Tensor:
+    """The class (m,) that each row of logits (m, outputs) chooses."""
     return (logits[:, 0] > 0).long() if logits.shape[1] == 1 else logits.argmax(1)
 
 
@@ -23,6 +24,7 @@ def directions(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def margins(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each sample's margin (m,): its label's logit, less its rivals'."""
     return (logits * directions(logits, labels)).sum(1)
 
 
@@ -37,4 +39,5 @@ def gradient_sum(
 
 
 def balanced_labels(count: int, num_classes: int, device: torch.device) -> Tensor:
+    """`count` labels that go through the classes in turn."""
     return torch.arange(count, device=device) % num_classes

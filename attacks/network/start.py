@@ -1,4 +1,4 @@
-"""How much of its start a trained matrix still holds: the α of θ = αθ₀ + the change."""
+"""Trained weights in relation to their start: the α of θ = αθ₀ + the change, and points between."""
 
 import copy
 from dataclasses import replace
@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from attacks.interface import Target
 
 MOST_ROWS = 1024
-QUIET = (0.25, 0.25, 0.1, 0.02, 0.02)  # of the directions, by round: training wrote least in these
+# Of the directions, by round: training wrote least in these.
+QUIET_SHARES = (0.25, 0.25, 0.1, 0.02, 0.02)
 
 
 def share_left(trained: Tensor, start: Tensor) -> float:
@@ -17,9 +18,11 @@ def share_left(trained: Tensor, start: Tensor) -> float:
     now, then = (each.detach().flatten(1)[:MOST_ROWS].double() for each in (trained, start))
     if len(now) > now.shape[1]:
         now, then = now.T, then.T
-    own, cross, initial = now @ now.T, now @ then.T, then @ then.T
+    own = now @ now.T
+    cross = now @ then.T
+    initial = then @ then.T
     share = cross.trace() / initial.trace().clamp(min=1e-300)
-    for part in QUIET if len(now) >= 16 else ():
+    for part in QUIET_SHARES if len(now) >= 16 else ():
         axes = torch.linalg.eigh(own - share * (cross + cross.T) + share**2 * initial).eigenvectors
         quiet = axes[:, : max(4, int(part * len(now)))]
         share = (cross @ quiet * quiet).sum() / (initial @ quiet * quiet).sum().clamp(min=1e-300)

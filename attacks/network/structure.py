@@ -13,7 +13,8 @@ from attacks.network.gates import Stop
 from attacks.numerics.rowspace import row_space
 
 TYPICAL_CONTRAST = 0.22  # an image's deviation about the mean image, as a share of the range
-NARROWEST, MOST_ROWS = 10, 400  # a smaller matrix has no noise floor; more rows only cost time
+NARROWEST = 10  # a matrix with a shorter side has no noise floor
+MOST_ROWS = 400  # more only cost time
 
 
 def input_of(model: nn.Module, layer: nn.Module, x: Tensor) -> Tensor:
@@ -31,11 +32,13 @@ def input_of(model: nn.Module, layer: nn.Module, x: Tensor) -> Tensor:
 
 @contextlib.contextmanager
 def output_replaced(layer: nn.Module, output: Tensor) -> Iterator[None]:
+    """A context in which the layer gives this output, whatever it reads."""
     with layer.register_forward_hook(lambda *_: output):
         yield
 
 
 def _probes(target: Target) -> Tensor:
+    """Four random inputs, always the same."""
     low, high = target.bounds
     generator = torch.Generator().manual_seed(0)
     noise = torch.rand(4, *target.input_shape, generator=generator, device="cpu")
@@ -48,13 +51,13 @@ def smooth_noise(target: Target, count: int, side: int) -> Tensor:
     return F.interpolate(coarse, target.input_shape[1:], mode="bilinear")
 
 
-def close(a: Tensor, b: Tensor) -> bool:
+def nearly_equal(a: Tensor, b: Tensor) -> bool:
     """Whether two ways to compute one thing agree. A GPU may round to TF32's ten bits."""
     return a.shape == b.shape and bool((a - b).norm() <= (1e-2 if a.is_cuda else 1e-3) * b.norm())
 
 
 @torch.no_grad()
-def _calls(target: Target) -> list[tuple[nn.Module, Tensor]]:
+def _layer_calls(target: Target) -> list[tuple[nn.Module, Tensor]]:
     """The dense and convolutional layers in the order they run, each with what it read."""
     calls: list[tuple[nn.Module, Tensor]] = []
     with contextlib.ExitStack() as hooks:
@@ -70,7 +73,7 @@ def _calls(target: Target) -> list[tuple[nn.Module, Tensor]]:
 
 def only_dense(target: Target) -> bool:
     """Whether every parameter belongs to a dense layer that runs once, on one vector a sample."""
-    calls = _calls(target)
+    calls = _layer_calls(target)
     own = [id(p) for layer, _ in calls for p in layer.parameters()]
     whole = sorted(own) == sorted(map(id, target.model.parameters()))
     return whole and all(read.ndim == 2 for _, read in calls)
@@ -86,21 +89,24 @@ class Normalisation:
 
 @torch.no_grad()
 def normalisation(target: Target) -> Normalisation | None:
-    calls, probes = _calls(target), _probes(target)
+    """How the first layer's input follows from the model's, or None if not value by value."""
+    calls = _layer_calls(target)
+    probes = _probes(target)
     if not calls or calls[0][1].numel() != probes.numel():
         return None
     layer, read = calls[0]
     ends = torch.stack([torch.zeros_like(probes[0]), torch.ones_like(probes[0])])
     zero, one = input_of(target.model, layer, ends).reshape(ends.shape)
     gain = one - zero
-    if not (gain.all() and close(zero + gain * probes, read.reshape(probes.shape))):
+    if not (gain.all() and nearly_equal(zero + gain * probes, read.reshape(probes.shape))):
         return None
     return Normalisation(-zero / gain, gain)
 
 
 def typical_input(target: Target) -> Tensor:
     """The mean that the model subtracts or, if it subtracts none, the middle of the bounds."""
-    found, (low, high) = normalisation(target), target.bounds
+    found = normalisation(target)
+    low, high = target.bounds
     if found and ((found.center - low).abs() > 1e-6).any():
         return found.center.clamp(low, high)
     return torch.full(target.input_shape, (low + high) / 2, device=target.device)
@@ -121,6 +127,7 @@ class DenseLayer:
     hidden: bool = True
 
     def features(self, x: Tensor) -> Tensor:
+        """What the layer reads (m, inputs) when the model is given x."""
         if x.ndim == 4 and not self.normalisation:  # convolutions are much faster this way round
             with contextlib.suppress(RuntimeError):  # unless the model flattens with .view
                 channels_last = x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
@@ -150,8 +157,9 @@ def first_flat_layer(target: Target) -> DenseLayer | None:
 
     Those of a squeeze-and-excite block read one vector too, but the maps go past them.
     """
-    calls = _calls(target)
+    calls = _layer_calls(target)
     flat = [isinstance(layer, nn.Linear) and read.ndim == 2 for layer, read in calls]
+    # The very first layer if it is flat; else the first of the flat layers that end the network.
     first = 0 if flat[:1] == [True] else len(flat) - [*flat[::-1], False].index(False)
     while 0 < first < len(flat) - 1 and _bypassed(target, calls[first][0]):
         first += 1
@@ -161,7 +169,7 @@ def first_flat_layer(target: Target) -> DenseLayer | None:
     output = layer(calls[first][1])
     for linear in above:
         output = linear(output.relu()) if output.shape[1] == linear.in_features else output[:, :0]
-    plain = bool(above) and close(output, target.model(_probes(target)))
+    plain = bool(above) and nearly_equal(output, target.model(_probes(target)))
     reads_pixels = None if first else normalisation(target)
     return DenseLayer(
         target.model, layer, above if plain else None, reads_pixels, any(flat[first + 1 :])
@@ -169,7 +177,7 @@ def first_flat_layer(target: Target) -> DenseLayer | None:
 
 
 def dense_layer(target: Target) -> DenseLayer | None:
-    """The same, if it is a hidden layer."""
+    """`first_flat_layer` if that is a hidden layer, else None."""
     return dense if (dense := first_flat_layer(target)) and dense.hidden else None
 
 

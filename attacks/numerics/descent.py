@@ -9,12 +9,12 @@ DECAY_SHARE = 1 / 3  # the last part of a run, over which the step falls to noth
 
 
 def annealed(ends: tuple[float, float], time: float) -> float:
-    """From the first value to the second by equal ratios, as `time` goes from 0 to 1."""
+    """A value that goes from the first end to the second by equal ratios, as `time` goes 0 to 1."""
     return float(ends[0] * (ends[1] / ends[0]) ** time)
 
 
-def shake(variable: Tensor, size: float | Tensor, time: float) -> None:
-    """Add noise of this size, which frees stuck candidates. It fades as `time` goes to 1."""
+def add_fading_noise(variable: Tensor, size: float | Tensor, time: float) -> None:
+    """Add noise of this size in place, which frees stuck candidates. It ends when `time` is 1."""
     if time < 1:
         variable.data += (1 - time) * size * torch.randn_like(variable)
 

@@ -9,6 +9,7 @@ FEWEST_ROWS = 64  # with fewer, oneDNN's cost per call outweighs its speed
 
 
 def identity(square: Tensor) -> Tensor:
+    """The identity matrix with this square matrix's size, type and device."""
     return torch.eye(len(square), dtype=square.dtype, device=square.device)
 
 
@@ -18,7 +19,8 @@ def products(left: Tensor, right: Tensor) -> Tensor:
     On AMD's processors oneDNN is twice as fast as MKL, which PyTorch would choose. Its public way
     in copies both the rows and the result, which costs a third as much again.
     """
-    left, right = left.detach().contiguous(), right.detach().contiguous()
+    left = left.detach().contiguous()
+    right = right.detach().contiguous()
     usable = mkldnn.is_available() and mkldnn.enabled  # type: ignore
     suits = right.is_cpu and right.dtype == torch.float32 and right.numel()
     if not (usable and suits and len(left) >= FEWEST_ROWS):

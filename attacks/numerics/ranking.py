@@ -10,6 +10,8 @@ SMALL_MULTIPLIER = 0.05  # of the largest: a point with less is dropped
 
 
 def correlations(first: Tensor, second: Tensor, center: Tensor) -> Tensor:
+    """The correlations (m, k) of m images with k others, each less `center`."""
+
     def unit(batch: Tensor) -> Tensor:
         flat = (batch - center).flatten(1)
         return F.normalize(flat - flat.mean(1, keepdim=True))
@@ -18,7 +20,10 @@ def correlations(first: Tensor, second: Tensor, center: Tensor) -> Tensor:
 
 
 def leaders(same: Tensor, scores: Tensor) -> Tensor:
-    """For each candidate, the best-scored one that it repeats: itself if it is distinct."""
+    """For each candidate, the index of the best-scored one that it repeats, or else its own.
+
+    `same` (m, m) says which pairs are repeats.
+    """
     same = same.cpu()
     leader = torch.full((len(scores),), -1, device="cpu")
     for index in scores.argsort(descending=True, stable=True).tolist():
@@ -38,7 +43,10 @@ def point_stages(points: Tensor, multipliers: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def best_first(candidates: Tensor, scores: Tensor, center: Tensor, pool: bool = True) -> Tensor:
-    """The order by (non-negative) score, repeats last. With `pool` their scores add up."""
+    """The candidates' indices by falling score (0 or more), with repeats last.
+
+    With `pool`, a candidate also gets the scores of those that repeat it.
+    """
     if candidates.ndim == 2:
         same = torch.cdist(candidates, candidates) <= SAME_POINT
     else:

@@ -10,12 +10,15 @@ from torch import Tensor
 # its fluctuation, so that an untrained matrix has rank 0.
 EDGE_SLACK = 1.0
 ROUNDING = 1e-5  # singular values below this share of the largest are float32 rounding
-NARROW = 8  # a matrix with so few columns has no noise floor to measure
+MOST_NARROW_COLUMNS = 8  # a matrix with no more columns has no noise floor to measure
 
 
 @dataclass(frozen=True)
 class RowSpace:
-    """weight ≈ reduced @ basis, with reduced (neurons, rank) and basis (rank, d) orthonormal."""
+    """A matrix's strong directions: weight ≈ reduced (neurons, rank) @ basis (rank, d).
+
+    The rows of `basis` are orthonormal.
+    """
 
     reduced: Tensor
     basis: Tensor
@@ -27,13 +30,14 @@ class RowSpace:
         return len(self.basis)
 
     def first(self, most: int) -> "RowSpace":
-        """The same, cut to its strongest directions."""
+        """The space of the `most` strongest directions."""
         return RowSpace(self.reduced[:, :most], self.basis[:most], self.strength[:most], self.floor)
 
     @property
     def noise(self) -> float:
         """The deviation of the noise in each weight."""
-        rows, columns = len(self.reduced) - self.rank, self.basis.shape[1] - self.rank
+        rows = len(self.reduced) - self.rank
+        columns = self.basis.shape[1] - self.rank
         return self.floor / (math.sqrt(rows) + math.sqrt(columns) + EDGE_SLACK)
 
 
@@ -45,7 +49,8 @@ def signal_rank(spectrum: Tensor, rows: int, columns: int) -> tuple[int, float]:
     """
     rank, edge = 0, 0.0
     while rank < len(spectrum) - 1:
-        a, b = rows - rank, columns - rank
+        a = rows - rank
+        b = columns - rank
         deviation = float(spectrum[rank:].norm()) / math.sqrt(a * b)
         edge = deviation * (math.sqrt(a) + math.sqrt(b) + EDGE_SLACK)
         edge = max(edge, ROUNDING * float(spectrum[0]))
@@ -57,13 +62,16 @@ def signal_rank(spectrum: Tensor, rows: int, columns: int) -> tuple[int, float]:
 
 
 def row_space(weight: Tensor, most: int) -> RowSpace:
-    """The signal's row space, cut to `most` dimensions."""
+    """The directions of a weight (neurons, d) that stand above its noise: `most` at most."""
     rows, columns = weight.shape
     wide = weight.double() if rows <= columns else weight.double().T
     energy, vectors = torch.linalg.eigh(wide @ wide.T)
-    spectrum, vectors = energy.flip(0).clamp(min=0).sqrt(), vectors.flip(1)
+    spectrum = energy.flip(0).clamp(min=0).sqrt()
+    vectors = vectors.flip(1)
     rank, floor = (
-        (len(spectrum), 0.0) if columns <= NARROW else signal_rank(spectrum, rows, columns)
+        (len(spectrum), 0.0)
+        if columns <= MOST_NARROW_COLUMNS
+        else signal_rank(spectrum, rows, columns)
     )
     rank = min(rank, most)
     basis = vectors[:, :rank].T

@@ -21,12 +21,15 @@ class Canvas:
         self._gain = gain / gain.square().mean().sqrt()
 
     def add(self, logits: Tensor) -> None:
+        """Change `white` so that the logits rise by these (m, C, H, W)."""
         pink = torch.lerp(logits.mean(1, keepdim=True), logits, 1 / SATURATION)
         self.white += torch.fft.irfft2(torch.fft.rfft2(pink) / self._gain, pink.shape[2:])
 
     def logits(self) -> Tensor:
+        """The images before their sigmoid, (m, C, H, W)."""
         pink = torch.fft.irfft2(torch.fft.rfft2(self.white) * self._gain, self.white.shape[2:])
         return torch.lerp(pink.mean(1, keepdim=True), pink, SATURATION)
 
     def images(self) -> Tensor:
+        """The images (m, C, H, W), between 0 and 1."""
         return self.logits().sigmoid()

@@ -11,14 +11,14 @@ from torch import Tensor
 from attacks.numerics.products import FixedMatrix
 from attacks.priors.prior import Prior
 
-FLAT = 1e-3  # squared edge strength below which a spot counts as flat
-CHROMA = 3.0  # edges in colour are weaker than in brightness; more gain than this amplifies noise
+FLAT_ENERGY = 1e-3  # the squared edge strength below which a spot counts as flat
+CHROMA_GAIN = 3.0  # edges in colour are weaker than in brightness; more gain amplifies noise
 
 
 def edges(images: Tensor) -> Tensor:
-    """Differences down and across, (m, 2C, (H − 1)(W − 1))."""
+    """The differences down and across images (m, C, H, W), as (m, 2C, (H − 1)(W − 1))."""
     if images.shape[1] == 3:
-        images = torch.lerp(images.mean(1, keepdim=True), images, CHROMA)
+        images = torch.lerp(images.mean(1, keepdim=True), images, CHROMA_GAIN)
     corner = images[:, :, :-1, :-1]
     return torch.cat([images[:, :, 1:, :-1] - corner, images[:, :, :-1, 1:] - corner], 1).flatten(2)
 
@@ -29,7 +29,7 @@ def unit_edges(images: Tensor) -> Tensor:
 
 
 class _LogEnergy(torch.autograd.Function):
-    """By hand, since autograd would make several more passes over the largest tensor there is."""
+    """`log_energy` with its gradient written by hand, which saves passes over a large tensor."""
 
     @staticmethod
     def forward(ctx: Any, edge: Tensor, floor: float, contrast: float) -> Tensor:
@@ -45,13 +45,16 @@ class _LogEnergy(torch.autograd.Function):
 
 
 def log_energy(edge: Tensor, floor: float, contrast: float) -> Tensor:
-    """mean log(e) − contrast · log(mean e) per image, where e = floor + Σ_channels edge²."""
+    """mean log(e) − contrast · log(mean e) for each image: low if few places have energy.
+
+    `edge` is (m, channels, places), and e = floor + Σ_channels edge².
+    """
     value: Tensor = _LogEnergy.apply(edge, floor, contrast)
     return value
 
 
 class _SpannedEnergy(torch.autograd.Function):
-    """The gradient is taken at once, in place, while the edges are still in cache."""
+    """`spanned_energy`. It takes the gradient at once, while the edges are still in cache."""
 
     @staticmethod
     def forward(
@@ -85,29 +88,35 @@ class Clutter(Prior):
     """
 
     contrast: float = 0.5
-    flat: float = FLAT
+    flat: float = FLAT_ENERGY
 
     def __call__(self, images: Tensor) -> Tensor:
         return log_energy(edges(images), self.flat * images.shape[1], self.contrast)
 
     def in_span(self, atoms: Tensor) -> Callable[[Tensor], Tensor]:
-        fixed, floor = FixedMatrix(edges(atoms)), self.flat * atoms.shape[1]
+        """A faster function from codes (m, rank) to the clutter of those sums of the atoms."""
+        fixed = FixedMatrix(edges(atoms))
+        floor = self.flat * atoms.shape[1]
         return lambda codes: spanned_energy(codes, fixed, floor, self.contrast)
 
 
 class TotalVariation(Prior):
+    """The mean size of an image's edges."""
+
     def __call__(self, images: Tensor) -> Tensor:
         return 2 * edges(images).abs().mean((1, 2))
 
 
 class Speckle(Prior):
+    """The mean square of an image's edges."""
+
     def __call__(self, images: Tensor) -> Tensor:
         return edges(images).square().mean((1, 2))
 
 
 @dataclass(frozen=True)
 class Faded(Prior):
-    """The price of less than the `least` contrast, about `center` or else the image's own mean."""
+    """A penalty on less than the `least` contrast, about `center` or else the image's own mean."""
 
     least: float
     center: Tensor | None = None

@@ -1,11 +1,11 @@
-"""What a prior is. To add one, subclass `Prior` in a file here, and hand it to a solver."""
+"""Priors that can be weighted and added."""
 
 import torch
 from torch import Tensor
 
 
 class Prior:
-    """A price on each of some images (m, C, H, W). Priors add up, and take weights: `2 * a + b`."""
+    """A penalty (m,) on images (m, C, H, W). Priors add up, and take weights: `2 * a + b`."""
 
     def __call__(self, images: Tensor) -> Tensor:
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """Independent component analysis of a row space: finding the samples that were mixed into it.
 
-A row space holds mixtures of the training samples. A mixture looks less like a sample than any of
-its parts does, so minimise `unlikeliness` over directions, and keep the directions apart.
+A mixture is less sparse than any of its parts. So search the space for the sparsest directions, and
+keep them apart from each other.
 """
 
 import math
@@ -17,14 +17,18 @@ from attacks.priors.edges import edges, log_energy, spanned_energy
 from attacks.priors.repulsion import log_volume
 
 STEP = 0.6  # the length of a step on the unit sphere, before Adam's averaging
-# Less repulsion lets sources pile on the clearest samples; more forces mixtures on them. The floor
-# is the energy, against a mean of 1, under which a value counts as zero.
-IMAGE_REPULSION, IMAGE_JITTER, IMAGE_FLOOR = 0.7, 0.1, 0.1
-FEATURE_REPULSION, FEATURE_JITTER, FEATURE_FLOOR = 0.5, 0.03, 0.05
-NEGATIVE_FEATURE = 3.0  # the price of a value that no ReLU gives
+# Less lets sources pile on the clearest samples; more forces mixtures on them.
+IMAGE_REPULSION = 0.7
+IMAGE_JITTER = 0.1  # see `log_volume`
+IMAGE_FLOOR = 0.1  # the energy, against a mean of 1, under which a value counts as zero
+FEATURE_REPULSION = 0.5  # these three are the same for features
+FEATURE_JITTER = 0.03
+FEATURE_FLOOR = 0.05
+NEGATIVE_WEIGHT = 3.0  # the penalty on a value that no ReLU gives
 
 
 def _separate(start: Tensor, loss: Callable[[Tensor], Tensor], steps: int) -> Tensor:
+    """Unit rows that minimise `loss`, from the rows of `start`."""
     mixing = F.normalize(start)
     minimise(
         lambda _: loss(F.normalize(mixing)),
@@ -44,8 +48,12 @@ def edge_whitener(atoms: Tensor) -> Tensor:
 
 
 def unmix_images(atoms: Tensor, count: int, steps: int) -> Tensor:
-    """(count, rank) sums of the atoms (rank, C, H, W) with sparse edges, of any sign or scale."""
-    whitener, edge = edge_whitener(atoms), edges(atoms)
+    """Weights (count, rank) that sum the atoms (rank, C, H, W) to images with sparse edges.
+
+    Their signs and scales are arbitrary.
+    """
+    whitener = edge_whitener(atoms)
+    edge = edges(atoms)
     white = FixedMatrix((whitener @ edge.flatten(1) * math.sqrt(edge.shape[2])).view_as(edge))
 
     def loss(mixing: Tensor) -> Tensor:
@@ -56,7 +64,7 @@ def unmix_images(atoms: Tensor, count: int, steps: int) -> Tensor:
 
 
 def unmix_features(basis: Tensor, count: int, steps: int) -> Tensor:
-    """(count, d) unit vectors in the span of `basis` that are sparse and non-negative."""
+    """Unit vectors (count, d) in the span of `basis` (rank, d) that are sparse and not negative."""
     white = basis * math.sqrt(basis.shape[1])
 
     def loss(mixing: Tensor) -> Tensor:
@@ -64,7 +72,7 @@ def unmix_features(basis: Tensor, count: int, steps: int) -> Tensor:
         sparse = log_energy(sources[:, None], FEATURE_FLOOR, 0)
         negative = (-sources).relu().mean(1)
         apart = log_volume(mixing, FEATURE_JITTER)
-        return (sparse + NEGATIVE_FEATURE * negative).sum() - FEATURE_REPULSION * apart
+        return (sparse + NEGATIVE_WEIGHT * negative).sum() - FEATURE_REPULSION * apart
 
     start = torch.randn(count, len(basis), device=basis.device) + 3 * white.mean(1)
     return _separate(start, loss, steps) @ basis

@@ -1,4 +1,8 @@
-"""Haim et al.'s loss, plainly and by a faster way that gives the same gradient."""
+"""A faster way to the norm of a residual, for a network whose parameters are all dense layers'.
+
+A dense layer's gradient is a sum of outer products δ hᵀ, so its norm follows from the inner
+products of the δ and of the h. The gradient itself is never formed.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -22,7 +26,7 @@ class _Product(torch.autograd.Function):
 
 
 def freeze(model: nn.Module) -> None:
-    """Ready a model for `dense_misfit`: its weights become constants."""
+    """Make the model's weights constants, and lay them out for fast products. In place."""
     for layer in model.requires_grad_(False).modules():
         if type(layer) is nn.Linear:
             layouts = layer.weight, layer.weight.T.contiguous()
@@ -32,7 +36,7 @@ def freeze(model: nn.Module) -> None:
 
 @contextlib.contextmanager
 def dense_calls(model: nn.Module) -> Iterator[list[tuple[nn.Linear, Tensor, Tensor]]]:
-    """Inside, each dense layer that runs is noted, with the h that it read and the z it gave."""
+    """A context that lists each dense layer that runs, with its input h and its output z."""
     calls: list[tuple[nn.Linear, Tensor, Tensor]] = []
 
     def note(layer: nn.Linear, inputs: tuple[Tensor, ...], z: Tensor) -> Tensor:
@@ -47,5 +51,8 @@ def dense_calls(model: nn.Module) -> Iterator[list[tuple[nn.Linear, Tensor, Tens
 
 
 def layer_misfit(layer: nn.Linear, delta: Tensor, h: Tensor, z: Tensor) -> Tensor:
-    """For a layer that turns h into z: ‖W − Σ δ hᵀ‖² − ‖W‖² = ΣΣ (δ·δ′)(h·h′) − 2 Σ δ·z."""
+    """‖W − Σ δ hᵀ‖² − ‖W‖² = ΣΣ (δ·δ′)(h·h′) − 2 Σ δ·z, with the bias as a column of W.
+
+    The layer turns h (m, inputs) into z (m, outputs), and `delta` is (m, outputs).
+    """
     return (delta @ delta.T * (h @ h.T + (layer.bias is not None))).sum() - 2 * (delta * z).sum()

@@ -89,7 +89,8 @@ class KktHaim(Attack):
 
         def so_far() -> Reconstruction:
             """The candidates by falling λ. They are not clipped: the authors stretch them."""
-            candidates, weights = (center + offsets).detach(), multipliers.detach()
+            candidates = (center + offsets).detach()
+            weights = multipliers.detach()
             order = best_first(candidates, weights.clamp(min=0), center)
             diagnostics = progress_made(best, step + 1, PUBLISHED_STEPS)
             return Reconstruction(
@@ -122,7 +123,12 @@ def haim_loss(
     sharpness: float,
     dense: bool = False,
 ) -> Tensor:
-    """‖θ − (1/m) Σ λ y ∇Φ‖² + Σ (excess of x − mean over ±1)² + 5 Σ relu(λmin − λ)²."""
+    """The paper's loss, for candidates x = center + offsets (m, *input_shape).
+
+    ‖θ − (1/m) Σ λ y ∇Φ(x)‖² + Σ (excess of the offsets over ±1)² + 5 Σ relu(λmin − λ)²
+
+    `multipliers` (m,) are λ, and `floor` is λmin. `dense` takes the faster `dense_misfit`.
+    """
     import torch
 
     from attacks.network.gates import SurrogateGates
@@ -135,7 +141,7 @@ def haim_loss(
 
 
 def misfit(model: nn.Module, x: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
-    """‖θ − Σ weight · y ∇Φ‖²."""
+    """‖θ − Σ weight · y ∇Φ(x)‖², for candidates x (m, *input_shape) and `weights` (m,)."""
     import torch
 
     from attacks.network.margins import gradient_sum
@@ -147,7 +153,7 @@ def misfit(model: nn.Module, x: Tensor, weights: Tensor, labels: Tensor) -> Tens
 
 
 def dense_misfit(model: nn.Module, x: Tensor, weights: Tensor, labels: Tensor) -> Tensor:
-    """`misfit` less ‖θ‖², if every parameter is a dense layer's. It forms no weight's gradient."""
+    """`misfit` less ‖θ‖², for a network of dense layers. It forms no weight's gradient."""
     import torch
 
     from attacks.network.margins import directions

@@ -64,7 +64,9 @@ class NtkLoo(Attack):
 
         change, moved = change_of(target)
         assert target.initial_model
-        kernels = [target.model, target.initial_model][: 2 if self.kernel == "both" else 1]
+        kernels = [target.model]
+        if self.kernel == "both":
+            kernels.append(target.initial_model)
         count, center = target.max_candidates, mean_image(target, self.start_level)
         x = center + self.start_scale * torch.randn(
             count, *target.input_shape, device=target.device
@@ -77,21 +79,27 @@ class NtkLoo(Attack):
         ]
         optimizer = torch.optim.Adam(groups, fused=True)
         size = sum(parameter.square().sum() for parameter in change.parameters())
-        fit, unseen = partial(misfit, moved=moved), 0.0
+        fit = partial(misfit, moved=moved)
+        left_out = 0.0  # the constant ‖θ − θ₀‖², which the fast loss does not compute
         few = count * len(kernels) <= MOST_DENSE_ROWS
         if few and len(moved) == len(list(change.parameters())) and only_dense(target):
-            fit, unseen = partial(dense_misfit), float(size)
+            fit = partial(dense_misfit)
+            left_out = float(size)
             for model in (*kernels, change):
                 freeze(model)
         best = BestSoFar(x, alphas)
 
         def so_far() -> Reconstruction:
-            candidates, total = x.detach().clone(), alphas.detach().sum(0)
+            """The candidates by falling ‖α‖, not clipped."""
+            candidates = x.detach().clone()
+            total = alphas.detach().sum(0)
             weights = total.norm(dim=1)
             order = best_first(candidates, weights, center)
-            facts = progress_made(best, step + 1, PUBLISHED_STEPS)
+            diagnostics = progress_made(best, step + 1, PUBLISHED_STEPS)
             labels = predicted(total)[order]
-            return Reconstruction(candidates[order], labels, weights[order], facts, unbounded=True)
+            return Reconstruction(
+                candidates[order], labels, weights[order], diagnostics, unbounded=True
+            )
 
         for step in target.steps(self.steps):
             beta = min(
@@ -102,7 +110,7 @@ class NtkLoo(Attack):
             loss = loss + self.box * count * F.mse_loss(x, x.detach().clamp(*target.bounds))
             if self.smoothing and x.ndim == 4 and step > SMOOTHING_FROM * self.steps:
                 loss = loss + self.smoothing * count * _detail(x - center).square().mean()
-            best.note(loss + unseen)
+            best.note(loss + left_out)
             optimizer.zero_grad()
             loss.backward(inputs=[x, alphas])
             optimizer.step()
@@ -122,6 +130,12 @@ def misfit(
     change: nn.Module,
     moved: Sequence[str],
 ) -> Tensor:
+    """The paper's loss ‖θ − θ₀ − Σ α ∇Φ(x)‖², for candidates x (m, *input_shape).
+
+    `kernels` are the networks at which ∇Φ is taken: the trained one, and perhaps its start.
+    `alphas` is (kernels, m, outputs). `change` is the network with θ − θ₀ for its parameters, and
+    `moved` names those that are not 0.
+    """
     import torch
 
     residuals: list[Tensor] = [change.get_parameter(name) for name in moved]
@@ -137,7 +151,7 @@ def misfit(
 def dense_misfit(
     kernels: Sequence[nn.Module], x: Tensor, alphas: Tensor, beta: float, change: nn.Module
 ) -> Tensor:
-    """`misfit` less ‖θ − θ₀‖², if every parameter is a dense layer's, and moved."""
+    """`misfit` less ‖θ − θ₀‖², for a network of dense layers that all moved. It is faster."""
     import torch
 
     from attacks.published.dense_layers import dense_calls, layer_misfit
@@ -158,17 +172,18 @@ def dense_misfit(
 
 
 def _softened(model: nn.Module, x: Tensor, beta: float) -> Tensor:
+    """The model's logits, with a softplus of sharpness β in the place of each ReLU."""
     import torch
     import torch.nn.functional as F
 
-    from attacks.network.gates import SurrogateGates, run
+    from attacks.network.gates import SurrogateGates, run_with_relus
 
     with SurrogateGates(torch.sigmoid):  # it meets no ReLU, and only unfuses the other operations
-        return run(model, x, lambda _, z: F.softplus(z, beta))
+        return run_with_relus(model, x, lambda _, z: F.softplus(z, beta))
 
 
 def _detail(images: Tensor) -> Tensor:
-    """What a 3×3 binomial blur takes away."""
+    """The images less their 3×3 binomial blur, which the smoothing term penalises."""
     import torch.nn.functional as F
 
     taps = images.new_tensor([0.25, 0.5, 0.25])

@@ -1,4 +1,4 @@
-"""Taking a search that diverges back to the best point that it had reached."""
+"""What the published attacks' searches share: their start, their diagnostics, and a rescue."""
 
 import copy
 
@@ -57,7 +57,7 @@ def progress_made(best: BestSoFar, steps: int, published: int) -> dict[str, floa
 
 
 def mean_image(target: Target, level: float | None) -> Tensor:
-    """The published attacks start about the data's mean. `level` stands in where it is hidden."""
+    """The image that a search starts about: the data's mean, or a plain `level` if one is given."""
     center = typical_input(target)
     return center if level is None else torch.full_like(center, level)
 

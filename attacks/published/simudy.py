@@ -65,30 +65,25 @@ class SimuDy(Attack):
         change, moved = change_of(target)
         assert target.initial_model
         count, device = max(1, round(self.budget_share * target.max_candidates)), target.device
-        labels = balanced_labels(count, target.num_classes, device)[
-            torch.randperm(count, device=device)
-        ]
+        labels = balanced_labels(count, target.num_classes, device)
+        labels = labels[torch.randperm(count, device=device)]
         batches = [
             slice(first, first + self.batch_size) for first in range(0, count, self.batch_size)
         ]
         goal: dict[str, Tensor] = {name: change.get_parameter(name) for name in moved}
-        distance = _quickest(
-            target,
-            Replay(target.initial_model, goal, labels, batches * self.epochs, self.replay_rate),
-        )
-        center, unit = (
-            mean_image(target, self.start_level),
-            DEVIATION * (target.bounds[1] - target.bounds[0]),
-        )
+        replay = Replay(target.initial_model, goal, labels, batches * self.epochs, self.replay_rate)
+        distance = _quickest(target, replay)
+        center = mean_image(target, self.start_level)
+        unit = DEVIATION * (target.bounds[1] - target.bounds[0])
         offsets = self.start_scale * torch.randn(count, *target.input_shape, device=device)
         optimizer = torch.optim.Adam([offsets.requires_grad_()], betas=(0.8, 0.9), fused=True)
         best = BestSoFar(offsets)
 
         def so_far() -> Reconstruction:
-            """In no order: the method has no measure of a single candidate."""
-            facts = progress_made(best, step + 1, PUBLISHED_STEPS)
+            """The candidates in no order: the method has no measure of a single one."""
+            diagnostics = progress_made(best, step + 1, PUBLISHED_STEPS)
             candidates = center + unit * offsets.detach()
-            return Reconstruction(candidates, labels, diagnostics=facts, unbounded=True)
+            return Reconstruction(candidates, labels, diagnostics=diagnostics, unbounded=True)
 
         for step in target.steps(self.steps):
             wave = (1 + math.cos(math.pi * step / HALF_WAVE)) / 2
@@ -110,7 +105,11 @@ class SimuDy(Attack):
 
 @dataclass(frozen=True)
 class Replay:
-    """`start` is the initial network, and `change` is θ − θ₀ of the parameters that moved."""
+    """Training by plain SGD on the candidates, as a function that can be differentiated.
+
+    `start` is the initial network, and `change` is θ − θ₀ of the parameters that moved. `batches`
+    are the candidates of each step, and `rate` is the step size.
+    """
 
     start: nn.Module
     change: Weights
@@ -119,8 +118,9 @@ class Replay:
     rate: float
 
     def _distance(
-        self, forward: Callable[[Weights, slice], Tensor], first: Weights, goal: Weights, cut: bool
+        self, forward: Callable[[Weights, slice], Tensor], first: Weights, goal: Weights, clip: bool
     ) -> Tensor:
+        """Train from the weights `first`, and give 1 − the cosine of their change with `goal`."""
         import torch
 
         from attacks.network.gates import SurrogateGates
@@ -130,7 +130,7 @@ class Replay:
             with SurrogateGates(lambda z: z > 0):  # the true ReLU, and a second derivative for all
                 logits = forward(dict(zip(first, weights, strict=True)), batch)
             loss = _loss(logits, self.labels[batch])
-            if cut:  # it must know the norm, and the gradient flows through that too
+            if clip:  # the gradient flows through the norm too
                 parts = self._gradient(loss, weights)
                 norm = _dot(parts, parts).clamp(min=LARGE_NORM**2 / 4).sqrt()
                 rate = torch.where(norm > LARGE_NORM, CLIPPED_NORM / norm, 1.0) * self.rate
@@ -150,18 +150,19 @@ class Replay:
         return list(torch.autograd.grad(loss, weights, create_graph=True, materialize_grads=True))
 
     def _first(self) -> dict[str, Tensor]:
+        """The initial values of the parameters that moved."""
         return {name: self.start.get_parameter(name) for name in self.change}
 
-    def distance(self, x: Tensor, cut: bool) -> Tensor:
-        """1 − the cosine between the replayed change and the true one."""
+    def distance(self, x: Tensor, clip: bool) -> Tensor:
+        """The paper's loss 1 − cos(θ(x) − θ₀, θ − θ₀). `clip` clips large gradients."""
         from torch.func import functional_call
 
         def forward(weights: Weights, batch: slice) -> Tensor:
             return functional_call(self.start, dict(weights), (x[batch],))
 
-        return self._distance(forward, self._first(), self.change, cut)
+        return self._distance(forward, self._first(), self.change, clip)
 
-    def narrowed_distance(self, x: Tensor, cut: bool, name: str) -> Tensor:
+    def narrowed_distance(self, x: Tensor, clip: bool, name: str) -> Tensor:
         """The same, if the layer `name` is dense, runs once, and reads the pixels.
 
         Training moves its rows only within the span of the candidates. So the replay takes place in
@@ -174,17 +175,19 @@ class Replay:
 
         layer, key = self.start.get_submodule(name), f"{name}.weight"
         basis, coordinates = torch.linalg.qr(input_of(self.start, layer, x).T)
-        first, goal = self._first(), dict(self.change)
+        first = self._first()
+        goal = dict(self.change)
         first[key], goal[key] = first[key].detach() @ basis, goal[key] @ basis
 
         def forward(weights: Weights, batch: slice) -> Tensor:
             with layer.register_forward_pre_hook(lambda *_: coordinates.T[batch]):
                 return functional_call(self.start, dict(weights), (x[batch],))
 
-        return self._distance(forward, first, goal, cut)
+        return self._distance(forward, first, goal, clip)
 
 
 def _quickest(target: Target, replay: Replay) -> Callable[[Tensor, bool], Tensor]:
+    """The faster of the replay's two distances that holds for this model."""
     from attacks.network.structure import first_flat_layer, only_dense
 
     dense = first_flat_layer(target)
@@ -196,6 +199,7 @@ def _quickest(target: Target, replay: Replay) -> Callable[[Tensor, bool], Tensor
 
 
 def _loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """The training loss: cross-entropy, for one logit or many."""
     import torch.nn.functional as F
 
     if logits.shape[1] == 1:
@@ -204,6 +208,7 @@ def _loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def _dot(first: list[Tensor], second: list[Tensor]) -> Tensor:
+    """The inner product of two lists of tensors."""
     import torch
 
     return torch.stack(
@@ -212,4 +217,5 @@ def _dot(first: list[Tensor], second: list[Tensor]) -> Tensor:
 
 
 def _variation(images: Tensor) -> Tensor:
+    """The total variation of images (m, C, H, W)."""
     return images.diff(dim=2).abs().mean() + images.diff(dim=3).abs().mean()

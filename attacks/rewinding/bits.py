@@ -21,12 +21,14 @@ def _unpacked(words: np.ndarray) -> np.ndarray:
 
 
 def _parity(words: np.ndarray) -> np.ndarray:
+    """For each word, the sum of its bits modulo 2."""
     for shift in (32, 16, 8, 4, 2, 1):
         words = words ^ words >> np.uint64(shift)
     return (words & np.uint64(1)).astype(np.uint8)
 
 
 def _word(bits: np.ndarray) -> np.uint64:
+    """Up to 64 bits as one word."""
     padded = np.zeros(WORD, np.uint8)
     padded[: len(bits)] = bits
     word: np.uint64 = np.packbits(padded, bitorder="little").view(np.uint64)[0]
@@ -79,10 +81,12 @@ class _Panel:
 
 
 class System:
-    """A factorised matrix of `unknowns` columns. It works in `rows`, and spoils them."""
+    """A matrix over GF(2) with `unknowns` columns, factorised. It overwrites `rows`."""
 
     def __init__(self, rows: np.ndarray, unknowns: int) -> None:
-        self.rows, self.unknowns, self.order = rows, unknowns, np.arange(len(rows))
+        self.rows = rows
+        self.unknowns = unknowns
+        self.order = np.arange(len(rows))
         self.panels: list[_Panel] = []
         top, live = 0, rows
         for word in range(rows.shape[1]):
@@ -131,7 +135,8 @@ class System:
         checks = np.append(self._checks(), np.uint64(0))  # the last stands for "none"
         order = checks.argsort()
         ordered = checks[order]
-        keys, sieve = (checks % (1 << SIEVE)).astype(np.intp), np.zeros(1 << SIEVE, bool)
+        keys = (checks % (1 << SIEVE)).astype(np.intp)
+        sieve = np.zeros(1 << SIEVE, bool)
         sieve[keys] = True
         for third in reversed(range(len(checks))):
             rest = syndrome ^ checks[third]

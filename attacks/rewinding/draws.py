@@ -13,25 +13,30 @@ TWO_DEVIATIONS = math.erf(math.sqrt(2))
 
 
 def uniform(floats: Tensor) -> Tensor:
+    """The values that `uniform_` makes of the floats, scaled to deviation 1."""
     return (2 * floats - 1) * math.sqrt(3)
 
 
 def box_muller(floats: Tensor) -> Tensor:
-    """`normal_`. A last, partial block is drawn again from later floats, and is left at 0 here."""
+    """The values that `normal_` makes of the floats.
+
+    It draws a last, partial block again from later floats. That is left at 0 here.
+    """
     whole = len(floats) // BLOCK * BLOCK
     first, second = floats[:whole].view(-1, 2, BLOCK // 2).unbind(1)
-    radius, angle = (-2 * (1 - first).log()).sqrt(), 2 * math.pi * second
+    radius = (-2 * (1 - first).log()).sqrt()
+    angle = 2 * math.pi * second
     values = torch.stack([radius * angle.cos(), radius * angle.sin()], 1).flatten()
     return torch.cat([values, floats.new_zeros(len(floats) - whole)])
 
 
 def inverse_normal(floats: Tensor) -> Tensor:
-    """timm's `trunc_normal_`, whose usual bounds cut nothing off."""
+    """The values that timm's `trunc_normal_` makes, whose usual bounds cut nothing off."""
     return (2 * floats - 1).clamp(min=2**-24 - 1).erfinv() * math.sqrt(2)
 
 
 def truncated_normal(floats: Tensor) -> Tensor:
-    """The same, cut at two deviations."""
+    """The values that it makes when cut at two deviations, scaled to deviation 1."""
     values = ((2 * floats - 1) * TWO_DEVIATIONS).erfinv()
     return values / 0.6220
 
@@ -46,13 +51,17 @@ DRAWS: dict[str, Draw] = {
 
 
 def sign_clues(sureness: Tensor, paired: bool) -> Clues:
-    """From the surest signs of a flat tensor. `paired` says that `box_muller` drew it."""
+    """The bits of the stream that the surest signs of a flat tensor give.
+
+    `paired` says that `box_muller` drew it.
+    """
     places = sureness[: len(sureness) // BLOCK * BLOCK].abs().topk(EQUATIONS).indices
-    positive, where = (sureness[places] > 0).numpy(), places.numpy()
+    positive = (sureness[places] > 0).numpy()
+    where = places.numpy()
     cosine = paired & (where % BLOCK < BLOCK // 2)  # its angle is the float of the sine after it
     return Clues(where + BLOCK // 2 * cosine, cosine, positive ^ paired)
 
 
 def probe(values: Tensor, paired: bool) -> Tensor:
-    """What correlates with the floats themselves, place by place, if they drew these values."""
+    """A vector that correlates with the floats, place by place, if they drew these values."""
     return -values * (torch.arange(len(values)) % BLOCK >= BLOCK // 2) if paired else values

@@ -10,16 +10,19 @@ from torch import Tensor
 from attacks.numerics.rowspace import row_space
 from attacks.rewinding.draws import BLOCK, DRAWS, probe
 
-PROBE = 4096  # weights of a tensor that are compared with the stream
+PROBE_LENGTH = 4096  # weights of a tensor that are compared with the stream
 MOST_ROWS = 1024  # that its leading directions are found in
 CHUNK = 1 << 21  # floats searched at once
-# In standard errors of a correlation: chance reaches about 5.5 among millions of places.
-EXPECTED, ANYWHERE = 4.0, 7.0
+ERRORS_IF_EXPECTED = 4.0  # standard errors of correlation that confirm a place beside a known one
+ERRORS_ANYWHERE = 7.0  # and any other place: chance reaches about 5.5 among millions
 
 
 @dataclass(frozen=True)
 class Placed:
-    """A tensor's start is a multiple of `values`, drawn from the floats at `place`."""
+    """Where a tensor was drawn: its start is a multiple of `values`, from the floats at `place`.
+
+    `draw` names the rule in `DRAWS`. For `wrap`, see `_wrap`.
+    """
 
     place: int
     draw: str
@@ -28,12 +31,14 @@ class Placed:
 
     @property
     def end(self) -> int:
+        """The place of the first float after those that it used."""
         count = self.values.numel()
-        return self.place + count + BLOCK * (self.draw == "normal" and count % BLOCK > 0)
+        redrawn = BLOCK if self.draw == "normal" and count % BLOCK else 0
+        return self.place + count + redrawn
 
 
 def significance(weights: Tensor, values: Tensor) -> float:
-    """Their correlation, in standard errors."""
+    """The correlation of two vectors, in standard errors."""
     return float(torch.cosine_similarity(weights, values, 0, eps=1e-30)) * math.sqrt(len(weights))
 
 
@@ -47,9 +52,10 @@ def without_change(weight: Tensor) -> Tensor:
 
 
 def _wrap(floats: Tensor, weights: Tensor) -> float:
-    """The float from which on half precision wrapped a uniform's values round to the lowest, or 1.
+    """The float from which on a uniform draw wrapped round to its lowest value, or 1 if none did.
 
-    That is judged on all the highest together, since training alone takes a few of them as low.
+    Half precision does that. It is judged on all the highest floats together, since training alone
+    takes a few of their weights as low.
     """
     highest = floats >= 1 - 2**-8
     tops, order = floats[highest].sort(descending=True)
@@ -58,15 +64,15 @@ def _wrap(floats: Tensor, weights: Tensor) -> float:
 
 
 def drawn_at(floats: Tensor, place: int, tensor: Tensor, draw: str, wrap: float = 0.0) -> Placed:
-    """`wrap` is found from the tensor, unless it is given."""
+    """The tensor's start, if this rule drew it at this place. `wrap` is found if not given."""
     own = floats[place : place + tensor.numel()]
     wrap = wrap or (_wrap(own, tensor.flatten()) if draw == "uniform" else 1.0)
     return Placed(place, draw, DRAWS[draw](own * (own < wrap)).view_as(tensor), wrap)
 
 
 def best_at(floats: Tensor, places: list[int], tensor: Tensor, least: float) -> Placed | None:
-    """The place and the rule that fit the tensor best, if they fit so well."""
-    weights = tensor.flatten()[: 16 * PROBE]
+    """The place and rule that fit the tensor best; None if under `least` standard errors."""
+    weights = tensor.flatten()[: 16 * PROBE_LENGTH]
     fits = {
         (place, name): significance(weights, draw(floats[place : place + len(weights)]))
         for place in places
@@ -79,26 +85,31 @@ def best_at(floats: Tensor, places: list[int], tensor: Tensor, least: float) -> 
 
 
 def _peak(floats: Tensor, kernel: Tensor) -> int:
+    """The place at which the floats correlate most with the kernel."""
     best, place = -math.inf, 0
     for start in range(0, len(floats) - len(kernel), CHUNK):
         part = floats[start : start + CHUNK + len(kernel)] - 0.5
         scores = oaconvolve(part.numpy(), kernel.flip(0).numpy(), "valid")
         if scores.max() > best:
-            best, place = scores.max(), start + int(scores.argmax())
+            best = scores.max()
+            place = start + int(scores.argmax())
     return place
 
 
 def locate(
     floats: Tensor, tensor: Tensor, neighbours: list[Placed], skips: set[int], anywhere: bool = True
 ) -> Placed | None:
-    """Look beside the tensors already placed, or one of `skips` away from them; then everywhere."""
+    """Where the tensor was drawn, or None.
+
+    It looks beside the tensors already placed, or one of `skips` away from them; then everywhere.
+    """
     sizes = {tensor.numel(), tensor.numel() + BLOCK}
     near = {each.end + skip for each in neighbours for skip in skips}
     near |= {each.place - size - skip for each in neighbours for size in sizes for skip in skips}
-    if found := best_at(floats, sorted(near), tensor, EXPECTED):
+    if found := best_at(floats, sorted(near), tensor, ERRORS_IF_EXPECTED):
         return found
-    weights = tensor.flatten()[:PROBE]
-    if not anywhere or len(weights) < ANYWHERE**2:
+    weights = tensor.flatten()[:PROBE_LENGTH]
+    if not anywhere or len(weights) < ERRORS_ANYWHERE**2:
         return None
     peaks = [_peak(floats, probe(weights, paired)) for paired in (False, True)]
-    return best_at(floats, peaks, tensor, ANYWHERE)
+    return best_at(floats, peaks, tensor, ERRORS_ANYWHERE)

@@ -22,9 +22,10 @@ from attacks.rewinding.signs import CUT_NORMAL, FLAT_TOPPED, Signs, sure_signs
 from attacks.rewinding.twister import PRECISIONS, Precision, Stream, streams
 
 FEWEST_WEIGHTS = 30_000  # in the layer that is solved: a third of its signs may then go unused
-LAYERS, ATTEMPTS = 4, 3  # the largest layers are considered; each attempt costs an elimination
-HOPELESS = 1.5  # with signs less sure than this, dozens are wrong
-CONFIRMED = 20.0  # standard errors of agreement with the weights that gave no equation
+LARGEST_LAYERS = 4  # that are considered
+ATTEMPTS = 3  # each costs an elimination
+LEAST_SURENESS = 1.5  # with signs less sure than this, dozens are wrong
+CONFIRMING_ERRORS = 20.0  # standard errors of agreement with the weights that gave no equation
 MOST_REACH = 24_000_000  # floats searched on either side of the solved layer
 RULE_SLACK = 0.3  # how far, in logarithms, a layer's fitted scale may be from a usual rule's
 NORMALISATIONS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm)
@@ -34,7 +35,7 @@ Attempt = tuple[str, Signs, bool, tuple[Precision, ...]]  # the flag reads signs
 
 @dataclass(frozen=True)
 class Rewound:
-    """`model` holds αθ₀, the start as weight decay left it.
+    """A start that was found. `model` holds αθ₀, the start as weight decay left it.
 
     `layer` gave the equations, and `agreement` is the correlation of its other weights with their
     start. The tensors in `missing` were not found in the stream, and are 0.
@@ -48,17 +49,24 @@ class Rewound:
 
     @property
     def summary(self) -> str:
-        lacking = f"; not found: {', '.join(self.missing[:6])}" * bool(self.missing)
-        more = f" and {len(self.missing) - 6} more" * (len(self.missing) > 6)
-        return (
+        """How the start was found, in words."""
+        text = (
             f"rewound from the {self.draw} draw of layer {self.layer}, whose other weights agree "
-            f"with a correlation of {self.agreement:.2f}{lacking}{more}"
+            f"with a correlation of {self.agreement:.2f}"
         )
+        if self.missing:
+            text += f"; not found: {', '.join(self.missing[:6])}"
+        if len(self.missing) > 6:
+            text += f" and {len(self.missing) - 6} more"
+        return text
 
 
 def _attempts(weights: dict[str, Tensor]) -> list[Attempt]:
-    """The most promising first; and last, one for a model that was built in another precision."""
-    large = sorted(weights, key=lambda name: -weights[name].numel())[:LAYERS]
+    """The layers and signs to try, the most promising first.
+
+    The last is for a model that was built in another precision.
+    """
+    large = sorted(weights, key=lambda name: -weights[name].numel())[:LARGEST_LAYERS]
     large = [name for name in large if weights[name].numel() >= FEWEST_WEIGHTS]
     if not large:
         raise NotApplicable(f"cannot rewind: no layer has the {FEWEST_WEIGHTS:,} weights it takes")
@@ -66,7 +74,7 @@ def _attempts(weights: dict[str, Tensor]) -> list[Attempt]:
         (signs.least * 0.6**index * (1 if paired or signs.flat else 0.7), name, signs, paired)
         for name in large
         for index, signs in enumerate(sure_signs(weights[name]))
-        if len(signs.sureness) >= FEWEST_WEIGHTS and signs.least >= HOPELESS
+        if len(signs.sureness) >= FEWEST_WEIGHTS and signs.least >= LEAST_SURENESS
         for paired in ([False] if signs.flat else [True, False])
     ]
     if not ranked:
@@ -76,18 +84,20 @@ def _attempts(weights: dict[str, Tensor]) -> list[Attempt]:
     ]
     name, signs, paired, _ = best[0]
     wary = replace(signs, sureness=signs.wary) if signs.flat else signs
-    return [*best, (name, wary, paired, PRECISIONS[paired:])]
+    return [*best, (name, wary, paired, PRECISIONS[1:] if paired else PRECISIONS)]
 
 
 def _solve(weight: Tensor, attempt: Attempt, reach: int) -> tuple[Stream, float] | None:
-    """The stream that drew the weight, judged by weights that gave no equation.
+    """The stream that drew the weight, and its correlation with the unused weights; or None.
 
-    Every bit of a stream obeys one recurrence, so a uniform's signs fit at any precision.
-    Only the weights' sizes tell the right one.
+    Every bit of a stream obeys one recurrence, so a uniform's signs fit at any precision. Only the
+    weights' sizes tell the right one.
     """
     _, signs, paired, precisions = attempt
-    clues, count = sign_clues(signs.sureness, paired), len(signs.sureness)
-    weights, unused = weight.flatten()[:count], signs.sureness.abs() < signs.least
+    clues = sign_clues(signs.sureness, paired)
+    count = len(signs.sureness)
+    weights = weight.flatten()[:count]
+    unused = signs.sureness.abs() < signs.least
 
     def drawn(stream: Stream) -> Tensor:
         floats = torch.from_numpy(stream.uniforms(0, count))
@@ -98,14 +108,18 @@ def _solve(weight: Tensor, attempt: Attempt, reach: int) -> tuple[Stream, float]
         found = streams(clues, reach, precision)
         judged = [(significance(weights[unused], drawn(each)[unused]), each) for each in found]
         sure, stream = max(judged, key=lambda pair: pair[0], default=(0.0, None))
-        if not stream or sure < CONFIRMED:
+        if not stream or sure < CONFIRMING_ERRORS:
             break
-        if significance(weights.abs() - weights.abs().mean(), drawn(stream).abs()) >= CONFIRMED:
+        if (
+            significance(weights.abs() - weights.abs().mean(), drawn(stream).abs())
+            >= CONFIRMING_ERRORS
+        ):
             return stream, sure / math.sqrt(unused.sum())
     return None
 
 
 def _refusal(signs: Signs) -> NotApplicable:
+    """The error for signs that no stream has, with its likeliest cause."""
     cause = "Another generator drew them (a GPU's, or a secure one), or the model was pretrained"
     if CUT_NORMAL < signs.kurtosis < FLAT_TOPPED:
         cause = "They look cut at two deviations, and nn.init.trunc_normal_ draws 1 in 22 again"
@@ -114,7 +128,11 @@ def _refusal(signs: Signs) -> NotApplicable:
 
 
 def _scale(weight: Tensor, values: Tensor, solved: Tensor, solved_scale: float) -> float:
-    """A small layer's fit is biased by its change, so prefer what the solved layer's rule gives."""
+    """The factor on `values` that gives this weight's start.
+
+    A small layer's fit is biased by its change. So a usual rule of initialisation, applied to the
+    solved layer's scale, is preferred if one comes near.
+    """
     fitted = share_left(weight, values)
     fan_in, fan_out = (
         [each.numel() / each.shape[axis] for each in (solved, weight)] for axis in (0, 1)
@@ -134,7 +152,8 @@ def _starts(layers: dict[str, Layer], solved: str, floats: Tensor, place: int) -
     """The starts that can be found, by parameter name."""
     weights = {name: layer.weight.detach().cpu() for name, layer in layers.items()}
     biases = {n: each.bias.detach().cpu() for n, each in layers.items() if each.bias is not None}
-    names, skips = list(layers), {0, *(len(bias) for bias in biases.values())}
+    names = list(layers)
+    skips = {0, *(len(bias) for bias in biases.values())}
     first = best_at(floats, [place], weights[solved], 0)
     assert first
     placed, scale = {solved: first}, share_left(weights[solved], first.values)
@@ -157,7 +176,10 @@ def _starts(layers: dict[str, Layer], solved: str, floats: Tensor, place: int) -
 def _bias(
     floats: Tensor, bias: Tensor, weight: Placed, scale: float, placed: list[Placed]
 ) -> Tensor:
-    """It follows its weight in the stream; or the weight was drawn again, and it stayed or is 0."""
+    """A bias's start, or zeros if none is found.
+
+    It usually follows its weight in the stream. If the weight was drawn again, it lies elsewhere.
+    """
     follows = weight.end + len(bias) <= len(floats) and all(p.place != weight.end for p in placed)
     if follows:
         values = drawn_at(floats, weight.end, bias, weight.draw, weight.wrap).values
@@ -188,7 +210,8 @@ def rewind(model: nn.Module) -> Rewound:
         raise _refusal(attempts[0][1])
     stream, agreement = solved
     floats = torch.from_numpy(stream.uniforms(-reach, 2 * reach + weights[name].numel()))
-    starts, start = _starts(layers, name, floats, reach), copy.deepcopy(model)
+    starts = _starts(layers, name, floats, reach)
+    start = copy.deepcopy(model)
     missing = []
     for prefix, module in start.named_modules():
         if isinstance(module, NORMALISATIONS):
@@ -196,15 +219,17 @@ def rewind(model: nn.Module) -> Rewound:
             continue
         for key, parameter in module.named_parameters(prefix, recurse=False):
             parameter.copy_(starts.get(key, torch.zeros(())))
-            missing += [] if key in starts else [key]
+            if key not in starts:
+                missing.append(key)
     return Rewound(start, name, "normal" if paired else "uniform", agreement, missing)
 
 
 def rewind_head(model: nn.Module, first: nn.Linear) -> Rewound:
-    """The same for a new head on a frozen backbone: the dense layers from `first` on."""
+    """`rewind` for a new head on a frozen backbone: the dense layers from `first` on."""
     dense = {name: each for name, each in model.named_modules() if isinstance(each, nn.Linear)}
     names = list(dense)[list(dense.values()).index(first) :]
-    head, start = rewind(nn.ModuleList(dense[name] for name in names)), copy.deepcopy(model)
+    head = rewind(nn.ModuleList(dense[name] for name in names))
+    start = copy.deepcopy(model)
     for name, layer in zip(names, head.model.children(), strict=True):
         start.set_submodule(name, layer)
     return replace(head, model=start, layer=names[int(head.layer)])
@@ -216,10 +241,10 @@ def find_start(target: Target) -> FoundStart:
         return FoundStart(None, ("the model was fine-tuned, so its start is its public base",))
     if target.initial_model is not None:
         return FoundStart(with_decay(target).initial_model, ("the initial weights were given",))
-    if target.found_start is not None:
-        return target.found_start
+    if (found := target.found_start) and (found.model is not None or found.rewinding_failed):
+        return found
     try:
         rewound = rewind(target.model)
     except NotApplicable as refusal:
-        return FoundStart(None, (str(refusal),))
+        return FoundStart(None, (str(refusal),), rewinding_failed=True)
     return FoundStart(rewound.model, (rewound.summary,))

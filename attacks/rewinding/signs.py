@@ -14,20 +14,23 @@ from torch import Tensor
 from attacks.numerics.rowspace import signal_rank
 from attacks.rewinding.twister import EQUATIONS
 
-MOST_ROWS, MOST_WEIGHTS = 1024, 4_000_000  # that are looked at in one matrix
+MOST_ROWS = 1024  # that are looked at in one matrix
+MOST_WEIGHTS = 4_000_000  # likewise
 FLAT_TOPPED = 2.5  # a kurtosis between the uniform's, 1.8, and the normal's, 3
 CUT_NORMAL = 2.15  # and between the uniform's and that of a normal cut at two deviations, 2.37
-QUIET = 0.1  # of the columns: they give the start's variance. More would hold more of the change
+QUIET_SHARE = 0.1  # of the columns, which give the start's variance; more would hold more change
 ROUNDS = 3  # of fitting the change's power; more mend no further sign
 UNSEEN_CHANGE = 0.04  # of the start's variance: no weight is trusted to have moved less
-CHANCE = 1.5  # over the root of the rows: by so much a column's energy is above the usual by chance
+ENERGY_SCATTER = 1.5  # over the root of the rows: how far chance lifts a column's energy
 UNIFORM_END = 3**0.5  # in deviations
-FARTHEST = 3.0  # deviations: an estimate that lies further out shows only a large move
+MOST_DEVIATIONS = 3.0  # an estimate that lies further out shows only a large move
 
 
 @dataclass(frozen=True)
 class Signs:
-    """`sureness` is each weight's estimated start, in deviations of that estimate's error.
+    """An estimate of a matrix's initial signs.
+
+    `sureness` is each weight's estimated start, in deviations of that estimate's error.
 
     `wary` distrusts the lowest weights: half precision wraps a uniform's highest round to there.
     """
@@ -43,28 +46,34 @@ class Signs:
 
     @cached_property
     def least(self) -> float:
-        """That of the last sign which the equations need."""
+        """The sureness of the least sure sign that the equations need."""
         return float(self.sureness.abs().topk(EQUATIONS, sorted=False).values.min())
 
 
 def _hartley(rows: Tensor) -> Tensor:
-    """A real Fourier transform that is its own inverse. A flattened image is still smooth."""
+    """The rows' Hartley transform: a real Fourier transform that is its own inverse."""
     spectrum = torch.fft.fft(rows, norm="ortho")
     return spectrum.real - spectrum.imag
 
 
 def _start_variance(power: Tensor, rank: int) -> Tensor:
-    """Past the change's rank, in the quietest columns. Half the rows choose, and half measure."""
+    """The start's variance, from the quietest columns past the change's rank.
+
+    Half the rows choose those columns, and the other half measure them.
+    """
     if len(power) - rank < 2:
         return power.mean()
     taken = (power[:rank] / power[:rank].sum(1, keepdim=True)).sum(0)
     rest = power[rank:] / (1 - taken).clamp(min=0.05)
-    quiet = rest[::2].mean(0).topk(max(1, int(QUIET * len(taken))), largest=False).indices
+    quiet = rest[::2].mean(0).topk(max(1, int(QUIET_SHARE * len(taken))), largest=False).indices
     return rest[1::2, quiet].mean()
 
 
 def _change_power(power: Tensor, rank: int) -> Tensor:
-    """The likeliest product of a column and a row, if `power` is that plus a start's of 1."""
+    """The change's power at each entry, as the likeliest product of a column and a row.
+
+    `power` is that plus the start's, which is 1.
+    """
     weak = power[rank:].mean(1, keepdim=True)  # they were sorted by it, but differ by chance
     power = torch.cat([power[:rank], power[rank:] * (weak.mean() / weak.clamp(min=1e-9))])
     down = (power.mean(1, keepdim=True) - 1).clamp(min=0.01)
@@ -78,11 +87,15 @@ def _change_power(power: Tensor, rank: int) -> Tensor:
 
 
 def _filtered(rows: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """The start in its own deviations, and the variance of the error: by columns, and by waves."""
+    """Two estimates of the start, in its own deviations, each with its error's variance.
+
+    One filters by columns, and one by frequencies, since a flattened image is still smooth.
+    """
     if len(rows) > 2 * rows.shape[1]:  # so few columns would not show how the rows mix
         return [(estimate.T, lost.T) for estimate, lost in _filtered(rows.T)]
     energy, axes = (each.flip(-1) for each in torch.linalg.eigh(rows.double() @ rows.double().T))
-    spectrum, axes = energy[: min(rows.shape)].clamp(min=0).sqrt(), axes.float()
+    spectrum = energy[: min(rows.shape)].clamp(min=0).sqrt()
+    axes = axes.float()
     rank = min(signal_rank(spectrum, *rows.shape)[0], len(spectrum) // 2)
     columns = axes.T @ rows
     waves = _hartley(columns)
@@ -100,28 +113,33 @@ def _filtered(rows: Tensor) -> list[tuple[Tensor, Tensor]]:
 
 
 def _judged(estimate: Tensor, lost: Tensor, pruned: Tensor) -> Signs:
+    """How sure each sign of an estimate is. `lost` is its error's variance."""
     lost = lost.clamp(0, 0.99).expand_as(estimate)
-    seen, variance = estimate / (1 - lost), lost / (1 - lost)
+    seen = estimate / (1 - lost)
+    variance = lost / (1 - lost)
     # Some columns move more than the filter knows, as an image's borders do among waves.
     sizes = (seen.square() * (1 - lost)).mean(0)
-    unforeseen = (sizes / sizes.median().clamp(min=0.1) - 1 - CHANCE / len(seen) ** 0.5).relu()
+    unforeseen = (
+        sizes / sizes.median().clamp(min=0.1) - 1 - ENERGY_SCATTER / len(seen) ** 0.5
+    ).relu()
     error = (variance + unforeseen * (1 + variance) + UNSEEN_CHANGE).sqrt().flatten()
-    seen, lost = seen.flatten(), lost.flatten()
+    seen = seen.flatten()
+    lost = lost.flatten()
     calm = lost <= lost[::7].median()
     squares = seen[calm].square()
     excess = squares.square().mean() / squares.mean().square() - 3
     kurtosis = float(3 + excess / (1 - lost[calm].mean()) ** 2)  # the errors are about normal
     if kurtosis < FLAT_TOPPED:  # what lies past the uniform's end is surely error
-        size = seen.abs().minimum(UNIFORM_END + FARTHEST * error)
+        size = seen.abs().minimum(UNIFORM_END + MOST_DEVIATIONS * error)
         size = (size.square() - (size - UNIFORM_END).relu().square()).sqrt()
     else:
-        size = (seen.abs() * (1 - lost).sqrt()).clamp(max=FARTHEST)
+        size = (seen.abs() * (1 - lost).sqrt()).clamp(max=MOST_DEVIATIONS)
     sureness = (size / error).copysign(seen).masked_fill(pruned.flatten(), 0)
     return Signs(sureness, sureness.maximum(-(seen + UNIFORM_END).relu() / error), kurtosis)
 
 
 def sure_signs(weight: Tensor) -> list[Signs]:
-    """Opinions that err in different places, the surest first."""
+    """Estimates of a weight's initial signs that err in different places, the surest first."""
     rows = weight.flatten(1).float()
     rows = rows[: min(MOST_ROWS, max(1, MOST_WEIGHTS // rows.shape[1]))]
     if rows.numel() < EQUATIONS:

@@ -12,12 +12,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from attacks.rewinding.bits import WORD, System
 
-STATE_BITS, STATE_WORDS = 19937, 624
+STATE_BITS = 19937
+STATE_WORDS = 624
 EQUATIONS = STATE_BITS + 95  # the spare ones expose a wrong bit, and say which it is
 
 
 class Precision(NamedTuple):
-    """A uniform float's leading digits are a word's low `bits`, and it takes `stride` words."""
+    """How a float is drawn: it takes `stride` words, and leads with one word's low `bits`."""
 
     bits: int
     stride: int = 1
@@ -28,7 +29,7 @@ PRECISIONS = (Precision(24), Precision(21, 2), Precision(8), Precision(11))
 
 
 class Clues(NamedTuple):
-    """Each place's float has this first binary digit; or, where `two`, this sum of two."""
+    """Known bits: each place's float has this first binary digit, or (where `two`) sum of two."""
 
     places: np.ndarray
     two: np.ndarray
@@ -36,6 +37,7 @@ class Clues(NamedTuple):
 
 
 def _raw(generator: np.random.MT19937, count: int) -> np.ndarray:
+    """The generator's next `count` words."""
     words = np.empty(count, np.uint32)
     for start in range(0, count, 1 << 20):
         words[start : start + (1 << 20)] = generator.random_raw(min(1 << 20, count - start))
@@ -71,14 +73,16 @@ class Stream:
 
 
 def _reference(start: int, count: int) -> np.ndarray:
+    """`count` words of the reference stream, from the place `start` on."""
     generator = np.random.MT19937(0)
     generator.random_raw(STATE_WORDS + start, output=False)
     return _raw(generator, count)
 
 
 def _coefficients(clues: Clues, lead: int, precision: Precision) -> np.ndarray:
-    """Each clue's row is a window of the reference stream's bits."""
-    places, words = precision.stride * clues.places, -(-STATE_BITS // WORD)
+    """The equations' packed rows. Each is a window of the reference stream's bits."""
+    places = precision.stride * clues.places
+    words = -(-STATE_BITS // WORD)
     reference = _reference(precision.stride * lead, int(places.max()) + STATE_BITS + 2 * WORD)
     rows = np.empty((len(places), 8 * words), np.uint8)
     for two in np.unique(clues.two):

@@ -10,8 +10,8 @@ from attacks import Target
 from attacks.feature_maps.layers import MapLayer, Reader
 from attacks.feature_maps.reading.assemble import Pieces, assemble
 from attacks.feature_maps.reading.factorise import Factors, patch_products
-from attacks.feature_maps.reading.grow import evolve
-from attacks.feature_maps.reading.row_space import first_maps
+from attacks.feature_maps.reading.grow import grow_maps
+from attacks.feature_maps.reading.row_space import maps_from_row_space
 from attacks.options import Effort
 from tests.attacks.test_routes import off_the_default_device
 
@@ -86,7 +86,7 @@ def test_a_part_of_a_map_goes_where_its_pieces_look_at_home():
 @pytest.mark.parametrize("count", [9, 14])
 def test_maps_and_their_number_are_found_past_the_row_limit(count):
     maps, _, change = planted(count)
-    found, agreement = off_the_default_device(lambda: evolve(Effort(), TARGET, change, EXAMPLES))
+    found, agreement = off_the_default_device(lambda: grow_maps(Effort(), TARGET, change, EXAMPLES))
     assert len(found) == count and best_cosines(maps, found).min() > 0.9
     assert agreement.median() > 0.5
 
@@ -95,19 +95,19 @@ def test_maps_and_their_number_are_found_past_the_row_limit(count):
 def test_spare_room_does_not_tear_whole_maps_apart(seed):
     maps, _, change = planted(9)
     torch.manual_seed(seed)
-    found, _ = evolve(Effort(), TARGET, change, EXAMPLES)
+    found, _ = grow_maps(Effort(), TARGET, change, EXAMPLES)
     assert len(found) == 9 and best_cosines(maps, found).min() > 0.95
 
 
 def test_too_many_maps_give_none_and_not_noise():
-    assert evolve(Effort(), TARGET, planted(80)[2], EXAMPLES) is None
+    assert grow_maps(Effort(), TARGET, planted(80)[2], EXAMPLES) is None
 
 
 @pytest.mark.parametrize("hopeless", [0.06, 1e-9])
 def test_scraps_that_grow_out_of_noise_are_no_maps(monkeypatch, hopeless):
-    monkeypatch.setattr("attacks.feature_maps.reading.grow.HOPELESS", hopeless)
+    monkeypatch.setattr("attacks.feature_maps.reading.grow.LEAST_ASSEMBLED", hopeless)
     torch.manual_seed(1)
-    assert evolve(Effort(), TARGET, torch.randn(CHANNELS, CHANNELS, 3, 3), EXAMPLES) is None
+    assert grow_maps(Effort(), TARGET, torch.randn(CHANNELS, CHANNELS, 3, 3), EXAMPLES) is None
 
 
 def test_a_gap_is_not_believed_if_its_maps_explain_little(monkeypatch):
@@ -120,6 +120,6 @@ def test_a_gap_is_not_believed_if_its_maps_explain_little(monkeypatch):
     def first(count):
         change = conv2d_weight(maps[:count], conv.weight.shape, deltas[:count], padding=1)
         layer = MapLayer(0, maps, [Reader(conv, change, maps.shape[1:], 1, torch.ones(1))])
-        return first_maps(layer, change, False)
+        return maps_from_row_space(layer, change, False)
 
     assert len(first(3)[0]) == 3 and first(42) is None

@@ -10,12 +10,12 @@ from torchvision.models.resnet import BasicBlock, resnet50
 
 from attacks.feature_maps.fitting.crops import joined_views
 from attacks.feature_maps.fitting.dead_leaves import dead_leaves
-from attacks.feature_maps.fitting.equations import worth_fitting
+from attacks.feature_maps.fitting.equations import layers_to_fit
 from attacks.feature_maps.fitting.flips import Mirrors
 from attacks.feature_maps.fitting.matching import SoftNetwork
 from attacks.feature_maps.fitting.sketch import mean_colour, sketches
 from attacks.feature_maps.layers import find_map_layers
-from attacks.feature_maps.reading.descend import Reading, lowest
+from attacks.feature_maps.reading.descend import Reading, lowest_readable
 from attacks.feature_maps.training_state import ceilings, is_brittle
 from attacks.feature_maps.tuning import Tuning
 from attacks.priors.canvas import Canvas
@@ -116,7 +116,7 @@ def test_a_resnet_50_is_fitted_down_to_a_stride_of_8_and_no_further(side, count,
     network, x = resnet50().eval().requires_grad_(False), torch.rand(1, 3, side, side)
     convs = {m: m.weight for m in network.modules() if isinstance(m, nn.Conv2d)}
     tuning = Tuning(network, layers := find_map_layers(network, convs, x), False, x)
-    path = layers[lowest(layers, tuning.top, count) : tuning.top + 1]
+    path = layers[lowest_readable(layers, tuning.top, count) : tuning.top + 1]
     readings = [Reading(layer, torch.zeros(count), x) for layer in path[::-1]]
-    fitted = worth_fitting(tuning, readings)
+    fitted = layers_to_fit(tuning, readings)
     assert len(fitted) == rounds and max(layer.shape[1] for layer in fitted[-1]) == side // 8

@@ -16,6 +16,6 @@ class Span(SearchOptions, Attack):
         from attacks.dense.features.span import Case, solve
 
         case = Case.of(self, target)
-        if not (case.images and case.hidden) or case.raw:
+        if not (case.takes_images and case.has_hidden_layer) or case.reads_pixels:
             raise NotApplicable("no hidden dense layer reads convolutional features")
         return solve(case, coverage=self.coverage, with_equation=False)

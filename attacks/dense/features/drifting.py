@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from attacks.dense.case import Case
-from attacks.dense.change import Change
+from attacks.dense.change import ChangeSpectrum
 from attacks.dense.features.invert import random_images
 from attacks.dense.ground import blackened
 from attacks.interface import Reconstruction, Target
@@ -27,14 +27,20 @@ from attacks.numerics.ranking import best_first
 from attacks.priors.edges import Clutter, Faded, TotalVariation
 from attacks.priors.unmixing import unmix_features
 
-UNMIXING_STEPS, INVERSION_STEPS, STEPS = 200, 60, 200
+UNMIXING_STEPS = 200
+INVERSION_STEPS = 60
+STEPS = 200
 KEEP_EVERY = 20
-EARLY = 0.25  # how far through training the features are read
-FAINT, STAGES = 1e-3, 2.6  # after SGD, each image leaves so many directions above that share
-ADAM_NOISE = 0.04  # after Adam, weaker directions than this share are its bending
-SPARE = 4  # candidates beyond one per image
-COVERED, SPANNED = 2, 6  # directions per image that the candidates must express, and may lie in
-WHITENING, RIDGE, COVERAGE = 0.5, 0.01, 2.0
+EARLY_SHARE = 0.25  # how far through training the features are read
+FAINT_SHARE = 1e-3  # of the change: after SGD, the directions above this are counted
+DIRECTIONS_PER_IMAGE = 2.6  # among those, since its features moved
+ADAM_NOISE = 0.04  # after Adam, a direction weaker than this share is its distortion
+SPARE_CANDIDATES = 4  # beyond one per image
+COVERED_PER_IMAGE = 2  # directions that the candidates must express
+SPANNED_PER_IMAGE = 6  # directions that they may lie in
+WHITENING = 0.5
+RIDGE = 0.01
+COVERAGE_WEIGHT = 2.0
 PIXEL_STEP = 0.1
 SOFTNESS = 0.7  # of max pooling's gradient, at first
 SIZE_FLOOR = 0.05  # of the mean square feature: keeps rare ones from being blown up
@@ -52,7 +58,8 @@ def _between(target: Target, dense: DenseLayer, share: float) -> DenseLayer:
 
 def unexplained(features: Tensor, goal: Tensor) -> Tensor:
     """The share of `goal`, of norm 1, that no sum of these unit features expresses."""
-    gram, overlap = features @ features.T, features @ goal.T
+    gram = features @ features.T
+    overlap = features @ goal.T
     gram = gram + RIDGE * identity(gram)
     # The least-squares coefficients are optimal, so holding them still leaves the gradient exact.
     best = torch.linalg.solve_ex(gram.detach(), overlap.detach()).result
@@ -60,20 +67,29 @@ def unexplained(features: Tensor, goal: Tensor) -> Tensor:
 
 
 def solve(case: Case) -> Reconstruction:
+    """Images whose early features lie in the change's row space, and cover it; best first."""
     options, target, dense = case.options, case.target, case.dense
-    change, prior = Change(case.weight, case.coarseness), options.prior * PRIOR
-    rank = change.above(ADAM_NOISE) if case.adaptive else math.ceil(change.above(FAINT) / STAGES)
+    change = ChangeSpectrum(case.change, case.coarseness)
+    prior = options.prior * PRIOR
+    rank = (
+        change.above(ADAM_NOISE)
+        if case.trained_by_adam
+        else math.ceil(change.above(FAINT_SHARE) / DIRECTIONS_PER_IMAGE)
+    )
     rank = min(rank, target.max_candidates)
-    count, center = min(target.max_candidates, rank + SPARE), typical_input(target)
-    early, first = _between(target, dense, EARLY), _between(target, dense, 0)
-    goal = (change.basis * change.strength[:, None] ** (1 - WHITENING))[: COVERED * rank]
-    goal, span = goal / goal.norm(), change.basis[: min(SPANNED * rank, change.above(1e-5))]
+    count = min(target.max_candidates, rank + SPARE_CANDIDATES)
+    center = typical_input(target)
+    early = _between(target, dense, EARLY_SHARE)
+    first = _between(target, dense, 0)
+    goal = (change.basis * change.strength[:, None] ** (1 - WHITENING))[: COVERED_PER_IMAGE * rank]
+    goal = goal / goal.norm()
+    span = change.basis[: min(SPANNED_PER_IMAGE * rank, change.above(1e-5))]
     x = random_images(target, count)
 
     def read(layer: DenseLayer, softness: float) -> Tensor:
         with SoftPooling(softness):
             features = layer.features(x)
-        if case.adaptive:
+        if case.trained_by_adam:
             size = features.square().mean(0)
             features = features * (size + SIZE_FLOOR * size.mean() + 1e-20).rsqrt()
         return F.normalize(features)
@@ -85,7 +101,8 @@ def solve(case: Case) -> Reconstruction:
 
     if options.unmix:
         sources = unmix_features(change.basis[:rank], count, options.scaled(UNMIXING_STEPS))
-        sources, steps = F.normalize(sources.relu()), options.scaled(INVERSION_STEPS)
+        sources = F.normalize(sources.relu())
+        steps = options.scaled(INVERSION_STEPS)
         minimise(
             lambda _: (
                 (1.001 - (read(early, SOFTNESS) * sources).sum(1)).log().sum() + prior(x).sum()
@@ -102,16 +119,16 @@ def solve(case: Case) -> Reconstruction:
             target.keep(Reconstruction(x.detach().clone()))
         softness = SOFTNESS * (1 - step / steps)
         features = read(early, softness)
-        covering = COVERAGE * count * unexplained(features, goal).log()
+        covering = COVERAGE_WEIGHT * count * unexplained(features, goal).log()
         return (
             covering
-            + outside(features if case.adaptive else read(first, softness)).sum()
+            + outside(features if case.trained_by_adam else read(first, softness)).sum()
             + prior(x).sum()
         )
 
     minimise(loss, [(x, PIXEL_STEP)], target.steps(steps, 0.2), steps, lambda: x.clamp_(0, 1))
-    fit = (-outside(read(early if case.adaptive else first, 0))).exp()
+    fit = (-outside(read(early if case.trained_by_adam else first, 0))).exp()
     images = x[best_first(x, fit, center)]
-    if options.prior and options.blacken and case.adaptive:
+    if options.prior and options.blacken and case.trained_by_adam:
         images = blackened(images, images.new_ones(count))
     return Reconstruction(images, predicted(target.model(images)), diagnostics={"rank": rank})

@@ -9,7 +9,7 @@ from torch import Tensor
 from attacks.dense.case import Case
 from attacks.dense.equation import DenseEquation
 from attacks.dense.features.fit_vectors import fit_vectors
-from attacks.dense.features.invert import affordable, invert, invert_on_canvas
+from attacks.dense.features.invert import affordable_steps, invert, invert_on_canvas
 from attacks.interface import Reconstruction, no_candidates, part_of
 from attacks.network.margins import predicted
 from attacks.network.structure import smooth_noise
@@ -17,12 +17,14 @@ from attacks.numerics.ranking import best_first
 from attacks.numerics.rowspace import RowSpace
 from attacks.priors.unmixing import unmix_features
 
-UNMIXING_STEPS, INVERSION_STEPS = 200, 100
-PROBES, PROBE_SIDE = 48, 4  # smooth random images, which show what the backbone's outputs are like
-RECTIFIED = 0.2  # if this share of their features sit at the least value, a ReLU put them there
-STRETCH = 5.0  # how far an embedding's length may be from that of the probes
+UNMIXING_STEPS = 200
+INVERSION_STEPS = 100
+PROBES = 48  # smooth random images, which show what the backbone's outputs are like
+PROBE_SIDE = 4  # their side before they are enlarged
+RECTIFIED_SHARE = 0.2  # if so many of their features sit at the least value, a ReLU put them there
+MOST_STRETCH = 5.0  # the factor by which an embedding's length may differ from the probes'
 SHARPNESS = 9.0
-OVERCOMPLETE = 1.25  # sources per direction
+SOURCES_PER_DIRECTION = 1.25
 
 
 def _unmixed(space: RowSpace, zero: Tensor, radius: float, count: int, steps: int) -> Tensor:
@@ -38,7 +40,7 @@ def _unmixed(space: RowSpace, zero: Tensor, radius: float, count: int, steps: in
 def _inverted(case: Case, vectors: Tensor) -> Tensor:
     """The closer of two inversions: one suits a few convolutions, and the other a deep network."""
     target, dense = case.target, case.dense
-    steps = affordable(target, case.options.scaled(INVERSION_STEPS))
+    steps = affordable_steps(target, case.options.scaled(INVERSION_STEPS))
     plain = invert(part_of(target, 0.2, 0.4), dense, vectors, steps)
     smooth = invert_on_canvas(part_of(target, 0.4, 1), dense, vectors, 2 * steps)
     first, second = (F.cosine_similarity(dense.features(x), vectors) for x in (plain, smooth))
@@ -46,18 +48,22 @@ def _inverted(case: Case, vectors: Tensor) -> Tensor:
 
 
 def solve(case: Case) -> Reconstruction:
+    """The embeddings in the head's row space, best first, and an image that gives each."""
     options, target, dense, space = case.options, case.target, case.dense, case.space
     if not space.rank:
         return no_candidates(target)
     probes = dense.features(smooth_noise(target, PROBES, PROBE_SIDE))
-    zero, radius = probes.amin(0).clamp(max=0), float(probes.norm(dim=1).mean())
+    zero = probes.amin(0).clamp(max=0)
+    radius = float(probes.norm(dim=1).mean())
     equation = DenseEquation(target, dense, space, options.whitening)
 
-    count = min(target.max_candidates, math.ceil(OVERCOMPLETE * space.rank))
-    if options.unmix and (probes == zero).float().mean() > RECTIFIED:
+    count = min(target.max_candidates, math.ceil(SOURCES_PER_DIRECTION * space.rank))
+    if options.unmix and (probes == zero).float().mean() > RECTIFIED_SHARE:
         codes = _unmixed(space, zero, radius, count, options.scaled(UNMIXING_STEPS))
         if equation.constant is not None and not zero.any():  # the bias gives their length
-            codes = codes / (codes @ equation.constant).clamp(1 / STRETCH, STRETCH)[:, None]
+            codes = (
+                codes / (codes @ equation.constant).clamp(1 / MOST_STRETCH, MOST_STRETCH)[:, None]
+            )
         labels = predicted(equation.logits(codes))
         signal = equation.signal(codes, labels, SHARPNESS)
         equation.calibrate(signal, radius)

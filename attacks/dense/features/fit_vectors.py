@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from attacks.dense.equation import MULTIPLIER_STEP, DenseEquation
-from attacks.dense.signal import REFRESH
+from attacks.dense.signal import GATE_REFRESH
 from attacks.interface import Target
 from attacks.network.margins import balanced_labels
 from attacks.numerics.descent import annealed, minimise
@@ -18,7 +18,10 @@ SHARPNESS = (3.0, 9.0)  # of the gates, at the start and the end
 def fit_vectors(
     options: KktOptions, target: Target, equation: DenseEquation, radius: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Codes, labels and multipliers. `radius` is a typical input's norm."""
+    """Fit the equation from random inputs. Returns their codes (m, rank), labels and multipliers.
+
+    `radius` is a typical input's norm.
+    """
     count, rank = target.max_candidates, equation.forward.shape[1]
     labels = balanced_labels(count, target.num_classes, target.device)
     codes = 0.3 * radius * rank**-0.5 * torch.randn(count, rank, device=target.device)
@@ -28,7 +31,7 @@ def fit_vectors(
 
     def loss(step: int) -> Tensor:
         sharpness = annealed(SHARPNESS, step / steps)
-        signal = equation.signal(codes, labels, sharpness, refresh=step % REFRESH == 0)
+        signal = equation.signal(codes, labels, sharpness, refresh=step % GATE_REFRESH == 0)
         return equation.residual(codes, signal, multipliers)
 
     variables = [(codes, CODE_STEP * radius), (multipliers, MULTIPLIER_STEP)]

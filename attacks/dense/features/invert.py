@@ -14,26 +14,31 @@ from attacks.numerics.descent import minimise
 from attacks.priors.canvas import Canvas
 from attacks.priors.edges import Clutter, TotalVariation
 
-PIXEL_STEP, CANVAS_STEP = 0.1, 0.08  # the second is in logits of the pixels
+PIXEL_STEP = 0.1
+CANVAS_STEP = 0.08  # in logits of the pixels
 PLAIN_PRIOR = 0.3 * Clutter()  # against the log of the mismatch
 SMOOTH_PRIOR = 0.3 * TotalVariation()  # against the mismatch: more washes the contrast out
-SMALL = 64 * 64
+MOST_PIXELS_AT_FULL_STEPS = 64 * 64
 SHARPNESS = 8.0  # of the gates: softer ones steady the gradient, and bias it
 
 
 def random_images(target: Target, count: int) -> Tensor:
+    """(count, C, H, W): the typical input, with a little noise."""
     center = typical_input(target)
     return (center + 0.1 * torch.randn(count, *center.shape, device=target.device)).clamp(0, 1)
 
 
-def affordable(target: Target, steps: int) -> int:
-    """Embeddings say too little of a large image to be worth its many costly steps."""
-    return max(1, round(steps * min(1, SMALL / math.prod(target.input_shape[1:])) ** 2))
+def affordable_steps(target: Target, steps: int) -> int:
+    """The steps, cut down for a large image: embeddings say too little of one to repay them."""
+    return max(
+        1, round(steps * min(1, MOST_PIXELS_AT_FULL_STEPS / math.prod(target.input_shape[1:])) ** 2)
+    )
 
 
 def invert(target: Target, dense: DenseLayer, features: Tensor, steps: int) -> Tensor:
-    """Images whose features point the way that these do. It suits a few convolutions."""
-    goal, x = F.normalize(features), random_images(target, len(features))
+    """Images (m, C, H, W) whose features point the way of these (m, d). It suits a few layers."""
+    goal = F.normalize(features)
+    x = random_images(target, len(features))
 
     def loss(_: int) -> Tensor:
         h = dense.features(x)

@@ -12,7 +12,7 @@ from attacks.dense.change import trained_change
 from attacks.dense.equation import least_squares
 from attacks.dense.frequencies import Frequencies, power_spectrum
 from attacks.dense.pixels.space import Fit, PixelSpace
-from attacks.dense.signal import REFRESH, Gates
+from attacks.dense.signal import GATE_REFRESH, UpperNetwork
 from attacks.interface import Target
 from attacks.network.margins import balanced_labels
 from attacks.network.structure import DenseLayer, typical_input
@@ -21,28 +21,36 @@ from attacks.numerics.ranking import best_first
 from attacks.numerics.rowspace import RowSpace
 from attacks.options import KktOptions
 
-NOISY = 0.02  # a noise floor above this share of the top singular value calls for this fit
+NOISY_FLOOR = 0.02  # a noise floor above this share of the top singular value calls for this fit
 STEPS = 250
-FREQUENCIES, MOST_CANDIDATES = 700, 64
-CODE_STEP, MULTIPLIER_STEP, MULTIPLIER_FLOOR = 0.1, 0.01, 0.1  # in prior deviations; of the top λ
+LOW_FREQUENCIES = 700  # that a candidate may use
+MOST_CANDIDATES = 64
+CODE_STEP = 0.1  # in deviations of the prior
+MULTIPLIER_STEP = 0.01  # as a share of the largest λ
+MULTIPLIER_FLOOR = 0.1  # likewise
 SHARPNESS = 5.0
 MODEL_ERROR = 0.05  # how far δ is from what training accumulated, as a share of the signal
-PRIOR, MARGIN, BOX = 0.4, 5000.0, 1e5  # in nats
+PRIOR_WEIGHT = 0.4  # this and the next two are in nats
+MARGIN_WEIGHT = 5000.0
+BOX_WEIGHT = 1e5
 
 
 def is_noisy(space: RowSpace) -> bool:
-    return bool(space.floor > NOISY * space.strength[0])
+    """Whether the start's noise may hide images from the row space."""
+    return bool(space.floor > NOISY_FLOOR * space.strength[0])
 
 
 def fit_below_noise(
     options: KktOptions, target: Target, dense: DenseLayer, space: RowSpace, start: Fit
 ) -> Fit:
+    """More candidates, best first, from a fit that begins at `start` and leaves the row space."""
     weight, _ = trained_change(target, dense)
     frequencies = Frequencies(target.input_shape, target.device)
-    low = min(FREQUENCIES, weight.shape[1])
+    low = min(LOW_FREQUENCIES, weight.shape[1])
     basis = frequencies.inverse(torch.eye(low, weight.shape[1], device=target.device))
-    pixels, goal = PixelSpace(dense, basis), weight @ basis.T
-    gates = Gates(target, dense, RowSpace(goal, basis, goal.norm(dim=0), space.floor))
+    pixels = PixelSpace(dense, basis)
+    goal = weight @ basis.T
+    gates = UpperNetwork(target, dense, RowSpace(goal, basis, goal.norm(dim=0), space.floor))
     strongest = (space.reduced / space.strength)[:, :5].T @ weight
     deviation = pixels.radius * power_spectrum(frequencies.of(strongest), space.noise)[:low].sqrt()
 
@@ -64,13 +72,13 @@ def fit_below_noise(
 
     def loss(step: int) -> Tensor:
         codes = latent * deviation
-        signal = gates.signal(codes, labels, SHARPNESS, refresh=step % REFRESH == 0)
+        signal = gates.signal(codes, labels, SHARPNESS, refresh=step % GATE_REFRESH == 0)
         fitted = signal.T @ (codes @ whitener * (multipliers * unit)[:, None])
         return (
             (goal - fitted).square().sum() / 2
-            + PRIOR * latent.square().sum() / 2
-            + MARGIN * gates.off_margin(codes, signal, multipliers.detach()).sum()
-            + BOX * pixels.out_of_bounds(codes).sum()
+            + PRIOR_WEIGHT * latent.square().sum() / 2
+            + MARGIN_WEIGHT * gates.off_margin(codes, signal, multipliers.detach()).sum()
+            + BOX_WEIGHT * pixels.out_of_bounds(codes).sum()
         )
 
     variables = [(latent, CODE_STEP), (multipliers, MULTIPLIER_STEP)]

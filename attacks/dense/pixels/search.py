@@ -3,7 +3,7 @@
 import torch
 
 from attacks.dense.case import Case
-from attacks.dense.change import Change
+from attacks.dense.change import ChangeSpectrum
 from attacks.dense.equation import DenseEquation
 from attacks.dense.frequencies import image_row_space
 from attacks.dense.ground import blackened
@@ -18,13 +18,14 @@ from attacks.numerics.rowspace import RowSpace
 from attacks.priors.edges import unit_edges
 
 UNMIXING_STEPS = 200
-OVERCOMPLETE, SPARE = 1.25, 4  # candidates per dimension, or more: weak samples share dimensions
+CANDIDATES_PER_DIRECTION = 1.25  # more than one, since weak samples share directions
+SPARE_CANDIDATES = 4  # at least so many more than directions
 PAST_KNEE = 1.1  # Adam spreads the weakest images over a few more directions
 ADAM_NOISE = 0.011  # Adam bends the change by a few percent, so a weaker direction is noise
 
 
 def _novel_first(others: Fit, fit: Fit) -> Fit:
-    """The distinct images that are least like any of the fit's come first."""
+    """`others`, reordered so that the images least like any of the fit's come first."""
     own, fitted = (unit_edges(each.images) for each in (others, fit))
     novelty = (1 - (own @ fitted.T).amax(1)).relu()
     order = best_first(own[:, None], novelty, own.new_zeros(()), pool=False)
@@ -32,13 +33,16 @@ def _novel_first(others: Fit, fit: Fit) -> Fit:
 
 
 def solve_in(case: Case, space: RowSpace) -> Reconstruction:
-    """Unmix the space, fit the equation inside it, and fit again below its noise."""
+    """The images in a row space: unmix it, fit the equation, and fit again below its noise."""
     options, target, dense = case.options, case.target, case.dense
     if not space.rank:
         return no_candidates(target)
     pixels = PixelSpace(dense, space.basis)
     equation = DenseEquation(target, dense, space, options.whitening)
-    count = min(target.max_candidates, max(round(OVERCOMPLETE * space.rank), space.rank + SPARE))
+    count = min(
+        target.max_candidates,
+        max(round(CANDIDATES_PER_DIRECTION * space.rank), space.rank + SPARE_CANDIDATES),
+    )
 
     second_opinions = []  # what is left of the budget goes to these
     if options.unmix and min(target.input_shape[1:]) > 1:
@@ -64,16 +68,17 @@ def solve_in(case: Case, space: RowSpace) -> Reconstruction:
 
 
 def solve(case: Case) -> Reconstruction:
-    """In the directions that stand above the noise; or, of a change with too many, the first."""
+    """The images in the directions above the noise; or in the strongest, if those are too many."""
     target = case.target
     if case.too_many_to_unmix:
-        return solve_in(case, case.space.first(round(case.unmixable / case.coarseness)))
-    space = image_row_space(case.weight, target.input_shape, target.max_candidates)
+        return solve_in(case, case.space.first(round(case.most_unmixable / case.coarseness)))
+    space = image_row_space(case.change, target.input_shape, target.max_candidates)
     return solve_in(case, space)
 
 
 def solve_after_adam(case: Case) -> Reconstruction:
-    change = Change(case.weight, case.coarseness)
+    """The images in the directions that are stronger than Adam's distortion of the change."""
+    change = ChangeSpectrum(case.change, case.coarseness)
     most = change.above(ADAM_NOISE)
     rank = min(most, round(PAST_KNEE * change.knee(most, case.target.num_classes)))
     return solve_in(case, change.space(rank))

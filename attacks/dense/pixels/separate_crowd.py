@@ -18,29 +18,37 @@ from attacks.dense.pixels.separate import flattened
 from attacks.numerics.products import FixedMatrix, identity, products
 from attacks.numerics.ranking import leaders
 
-SOURCES = (1.0, 1.5, 2.2)  # per direction, in each third of the steps: more are purer, and slower
-PLACES, FREQUENCIES = (2, 1.2), (4, 3.0)  # the stride and the reach of "local", in each
-FLOOR, NEURON_FLOOR = 0.1, 0.2  # of the mean energy: what the other photographs leave everywhere
-JOINT = 0.7  # how much of a frequency's energy the colours share
-NEURONS = 4.0  # a neuron's weight at the end, against a pixel's. Early on it slows the search
+SOURCES_PER_DIRECTION = (1.0, 1.5, 2.2)  # in each third of the steps: more are purer, and slower
+PLACE_POOLING = (2, 1.2)  # the stride and the reach of "local", among pixels
+FREQUENCY_POOLING = (4, 3.0)  # and among frequencies
+ENERGY_FLOOR = 0.1  # of the mean energy: what the other photographs leave everywhere
+NEURON_FLOOR = 0.2  # the same among neurons
+COLOUR_SHARING = 0.7  # how much of a frequency's energy the colours share
+NEURON_WEIGHT = 4.0  # at the end, against a pixel's; early on it slows the search
 JITTER = 0.05  # in the log-determinant that keeps the sources apart
-STEP, MOMENTUM, LONGEST = 2.4, 0.9, 0.6
-HEAT, AVERAGING = 0.15, 0.05  # a share of the posterior's temperature; and each step's in the mean
-SAME = 0.9  # the correlation of two sources that are one
+STEP = 2.4
+MOMENTUM = 0.9
+LONGEST_STEP = 0.6
+TEMPERATURE = 0.15  # of the noise in each step, as a share of the posterior's
+AVERAGING = 0.05  # each step's share in a source's running mean
+SAME_SOURCE = 0.9  # the correlation of two sources that are one
 CHUNK = 64  # sources whose planes stay in cache
-SHOW_EVERY = 40
+YIELD_EVERY = 40  # steps
 
 Pair = list[Tensor]  # matrices that act down and across
 
 
 def _both_ways(pair: Pair, planes: Tensor) -> Tensor:
-    """For planes (..., H, W, m). With the sources last, these are a few large products."""
+    """Apply one matrix down and one across planes (..., H, W, m).
+
+    With the sources last, these are a few large products.
+    """
     down, across = pair
     return across @ (down @ planes.flatten(-2)).unflatten(-1, planes.shape[-2:])
 
 
 def _pooling(like: Tensor, stride: int, reach: float) -> tuple[Pair, Pair]:
-    """Local means on a coarser grid, and the way back."""
+    """Matrices that take local means onto a coarser grid, and those that spread them back."""
     pair = []
     for size in like.shape[-2:]:
         count = max(1, size // stride)
@@ -51,7 +59,7 @@ def _pooling(like: Tensor, stride: int, reach: float) -> tuple[Pair, Pair]:
 
 
 def _invert(matrices: Tensor) -> Tensor:
-    """Positive definite matrices (C, C, ...), in place, and their log-determinants."""
+    """Invert positive definite matrices (C, C, ...) in place. Returns their log-determinants."""
     total = torch.zeros_like(matrices[0, 0])
     for index in range(len(matrices)):
         column = matrices[:, index].clone()
@@ -67,16 +75,22 @@ class _Evenness:
 
     def __init__(self, planes: Tensor) -> None:
         self.cosines = Frequencies(planes.shape[1:], planes.device).axes[1:]
-        self.places, self.frequencies = (_pooling(planes, *each) for each in (PLACES, FREQUENCIES))
+        self.places, self.frequencies = (
+            _pooling(planes, *each) for each in (PLACE_POOLING, FREQUENCY_POOLING)
+        )
 
     def _by_place(self, sources: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Of the colours' local covariance: its value, slope and curvature."""
-        (pool, spread), colours = self.places, len(sources)
+        """The mean log-determinant of the colours' local covariance, with slope and curvature."""
+        pool, spread = self.places
+        colours = len(sources)
         pairs = list(combinations_with_replacement(range(colours), 2))
         local = sources.new_empty(colours, colours, *map(len, pool), sources.shape[-1])
         for a, b in pairs:
-            local[a, b] = local[b, a] = _both_ways(pool, sources[a] * sources[b]) + FLOOR * (a == b)
-        value, slope = _invert(local).mean((0, 1)) / colours, torch.zeros_like(sources)
+            local[a, b] = local[b, a] = _both_ways(pool, sources[a] * sources[b]) + ENERGY_FLOOR * (
+                a == b
+            )
+        value = _invert(local).mean((0, 1)) / colours
+        slope = torch.zeros_like(sources)
         for a, b in pairs:
             weights = _both_ways(spread, local[a, b])
             for one, other in {(a, b), (b, a)}:
@@ -84,16 +98,18 @@ class _Evenness:
         return value, slope, local.diagonal().mean((0, 1, 3))
 
     def _by_frequency(self, sources: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        (pool, spread), spectrum = self.frequencies, _both_ways(self.cosines, sources)
+        """The mean logarithm of the spectrum's local energy, its slope and its curvature."""
+        pool, spread = self.frequencies
+        spectrum = _both_ways(self.cosines, sources)
         energy = _both_ways(pool, spectrum.square())
-        energy = energy.lerp(energy.mean(0), JOINT) + FLOOR
+        energy = energy.lerp(energy.mean(0), COLOUR_SHARING) + ENERGY_FLOOR
         weights = energy.reciprocal()
-        spectrum *= _both_ways(spread, weights.lerp(weights.mean(0), JOINT))
+        spectrum *= _both_ways(spread, weights.lerp(weights.mean(0), COLOUR_SHARING))
         slope = _both_ways([each.T for each in self.cosines], spectrum)
         return energy.log().mean((0, 1, 2)), slope, weights.mean((0, 1, 2))
 
     def __call__(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """For sources (m, C, H, W). Each term is scaled as if it had no floor."""
+        """The sum of both for sources (m, C, H, W), each scaled as if it had no floor."""
         sources = rows.flatten(1).T.contiguous().view(*rows.shape[1:], -1)
         value, slope, curvature = self._by_place(sources)
         more, steeper, sharper = self._by_frequency(sources)
@@ -105,29 +121,35 @@ class _Evenness:
 def separate_crowd(
     atoms: Tensor, written: Tensor, steps: Iterable[int], count: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Sums of the atoms, the least even first, for a change that is `written` · `atoms`.
+    """Yield weights (m, rank) that turn the atoms into photographs, the least even first.
 
-    They come now and then, and last of all at the end; each time with how much each was written to
-    each neuron. Their signs and scales are arbitrary.
+    The change is `written` (neurons, rank) · `atoms` (rank, C, H, W). With the weights comes how
+    much each source was written to each neuron, (m, neurons). Signs and scales are arbitrary. It
+    yields every few steps, and last at the end.
     """
     planes, whitener = flattened(atoms)
-    rank, size, evenness = len(atoms), planes[0].numel(), _Evenness(planes)
+    rank = len(atoms)
+    size = planes[0].numel()
+    evenness = _Evenness(planes)
     neurons = F.normalize(written @ torch.linalg.inv(whitener))
     # Along these axes the neurons' term has one curvature each, and they differ a thousandfold.
     _, stiffness, axes = torch.linalg.svd(neurons, full_matrices=False)
-    whitener, to_neurons = axes @ whitener, FixedMatrix(axes @ neurons.T)
+    whitener = axes @ whitener
+    to_neurons = FixedMatrix(axes @ neurons.T)
     white = FixedMatrix(torch.tensordot(whitener, planes, 1) * size**0.5)
     mixing = velocity = mean = whitener[:0]
     for step in steps:
-        wanted = round(rank * SOURCES[len(SOURCES) * step // count])
+        wanted = round(rank * SOURCES_PER_DIRECTION[len(SOURCES_PER_DIRECTION) * step // count])
         if wanted > len(mixing):
             fresh = F.normalize(torch.randn(wanted - len(mixing), rank, device=atoms.device))
-            mixing, mean = torch.cat([mixing, fresh]), torch.cat([mean, fresh])
+            mixing = torch.cat([mixing, fresh])
+            mean = torch.cat([mean, fresh])
             velocity = torch.cat([velocity, 0 * fresh])
         parts = zip(*map(evenness, white.combine(mixing).split(CHUNK)), strict=True)
         value, slope, curvature = map(torch.cat, parts)
 
-        signal, weight = to_neurons.combine(mixing), NEURONS * (step / count) ** 2
+        signal = to_neurons.combine(mixing)
+        weight = NEURON_WEIGHT * (step / count) ** 2
         energy = signal.square().mean(1, keepdim=True)
         pull = signal / (signal.square() + NEURON_FLOOR * energy)
         pull -= signal * (pull * signal).mean(1, keepdim=True) / energy
@@ -137,13 +159,13 @@ def separate_crowd(
         slope -= (slope * mixing).sum(1, keepdim=True) * mixing
 
         rate = STEP / (curvature[:, None] - 0.5 + 1.5 * weight * stiffness**2 / (energy * size))
-        shake = (2 * (1 - MOMENTUM) * HEAT / size * rate).sqrt() * torch.randn_like(mixing)
-        velocity = MOMENTUM * velocity + rate * slope + shake
-        velocity *= (LONGEST / velocity.norm(dim=1, keepdim=True)).clamp(max=1)
+        noise = (2 * (1 - MOMENTUM) * TEMPERATURE / size * rate).sqrt() * torch.randn_like(mixing)
+        velocity = MOMENTUM * velocity + rate * slope + noise
+        velocity *= (LONGEST_STEP / velocity.norm(dim=1, keepdim=True)).clamp(max=1)
         mixing = F.normalize(mixing - velocity)
         mean.lerp_(mixing, AVERAGING)
-        if (count - 1 - step) % SHOW_EVERY == 0:
+        if (count - 1 - step) % YIELD_EVERY == 0:
             unit = F.normalize(mean)
-            distinct = leaders((unit @ unit.T).abs() > SAME, -value).unique()
+            distinct = leaders((unit @ unit.T).abs() > SAME_SOURCE, -value).unique()
             best = unit[distinct[value[distinct].argsort()][:rank]]
             yield best @ whitener, to_neurons.combine(best).abs()

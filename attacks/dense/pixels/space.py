@@ -12,13 +12,15 @@ from attacks.priors.edges import edges
 
 @dataclass(frozen=True)
 class Fit:
+    """Candidates (m, C, H, W), with a label and a multiplier λ for each."""
+
     images: Tensor
     labels: Tensor
     multipliers: Tensor
 
 
 class PixelSpace:
-    """center + codes · atoms, where the codes are coordinates in the orthonormal `basis`."""
+    """The images center + codes · atoms, whose codes are coordinates in an orthonormal `basis`."""
 
     def __init__(self, dense: DenseLayer, basis: Tensor) -> None:
         assert dense.normalisation
@@ -35,12 +37,15 @@ class PixelSpace:
         return bool(edges(self.shaped(self.center)).abs().max() > 1e-4)
 
     def shaped(self, flat: Tensor) -> Tensor:
+        """Flat rows as images (m, C, H, W)."""
         return flat.reshape(-1, *self.shape)
 
     def images(self, codes: Tensor) -> Tensor:
+        """The images (m, C, H, W) that have these codes (m, rank)."""
         return self.shaped(torch.addmm(self.center, codes, self.atoms))
 
     def codes(self, images: Tensor) -> Tensor:
+        """The codes (m, rank) of the images' projections onto the space."""
         return (images.flatten(1) - self.center) * self.gain @ self.basis.T
 
     def out_of_bounds(self, codes: Tensor) -> Tensor:

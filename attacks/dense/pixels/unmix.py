@@ -11,7 +11,7 @@ from attacks.network.margins import predicted
 from attacks.priors.unmixing import unmix_images
 
 BRIGHTEST = 0.95  # where an unmixed image's 99th percentile is put
-FULLEST = 1.1  # and the highest that the bias may put it
+FULLEST = 1.1  # the highest that the scale read from the bias may put it
 SHARPNESS = 5.0
 
 
@@ -27,6 +27,11 @@ def _fullness(pixels: PixelSpace, codes: Tensor) -> Tensor:
 
 
 def unmix_pixels(pixels: PixelSpace, equation: DenseEquation, count: int, steps: int) -> Tensor:
+    """`count` images (count, C, H, W) from the row space, each as like a single one as can be.
+
+    Unmixing leaves the sign and the scale open. They come from the mean image if the model
+    subtracts it, else from the bias, and else from the equation.
+    """
     if pixels.centred_on_an_image:  # and whole images are positive
         atoms = torch.cat([pixels.atoms, pixels.center[None]])
         whole = unmix_images(pixels.shaped(atoms), count, steps) @ atoms

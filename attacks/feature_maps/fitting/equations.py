@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from attacks.feature_maps.equation import as_rows, solve_deltas, without_adam
+from attacks.feature_maps.equation import as_rows, solve_deltas, undo_adam_scaling
 from attacks.feature_maps.fitting.matching import SoftNetwork
 from attacks.feature_maps.layers import MapLayer, Reader, backpropagate, is_bottleneck
 from attacks.feature_maps.moments import channel_metric
@@ -16,16 +16,21 @@ from attacks.feature_maps.reading.descend import Reading
 from attacks.feature_maps.tuning import Tuning
 from attacks.numerics.products import FixedMatrix
 
-REFRESH, REMEASURE = 12, 60  # steps between updates of δ, and of the whitening
-RIDGE = {False: 0.1, True: 1.0}  # under each side's moments: by Adam, which adds white noise?
+DELTA_REFRESH = 12  # steps between updates of δ
+WHITENING_REFRESH = 60  # and of the whitening
+# Under each side's moments, after SGD (False) and after Adam (True), which adds white noise.
+RIDGE = {False: 0.1, True: 1.0}
 MOST_ROWS = 3000  # places that the moments are taken from
-PULL, FILLED = 0.1, 0.7  # δ is solved again, towards its guess, if the patches fill no more
-WEIGHT = 0.074  # of an equation's log misfit, for each root of its number of weights
+DELTA_PULL = 0.1  # towards its guess, when δ is solved again
+MOST_FILLED = 0.7  # it is solved again if the patches fill no more of the row space than this
+EQUATION_WEIGHT = 0.074  # of its log misfit, for each root of its number of weights
 LEAST_MISFIT = 0.3  # a small equation can be fitted too well, and must not then outweigh the rest
-# Loads: up to which an equation holds the maps by itself, and past which it only adds noise.
-FIRM, MOST_LOAD = 3.0, 24.0
-COARSE = 2  # maps with fewer places along a side than the first layer's, by more than this factor
-FEWEST_LAYERS, MOST_LAYERS, OVERLAP = 5, 8, 2  # of the last round; and shared with the one before
+FIRM_LOAD = 3.0  # up to which an equation holds the maps by itself
+MOST_LOAD = 24.0  # past which it only adds noise
+COARSE_FACTOR = 2  # maps are coarse if the first layer's side is more than so many times theirs
+FEWEST_LAYERS = 5  # in the last round
+MOST_LAYERS = 8
+SHARED_LAYERS = 2  # between the last round and the one before
 
 
 def _metric(rows: Tensor, ridge: float) -> Tensor:
@@ -52,14 +57,18 @@ class _Equation:
         self.right = FixedMatrix(_metric(reader.patches(some), ridge))
         self.goal = self._white(change)
         self.goal /= (self.goal * change).sum().sqrt().clamp(min=1e-30)
-        self.weight, self.cosine = WEIGHT * change.numel() ** 0.5, change.new_ones(())
+        self.weight = EQUATION_WEIGHT * change.numel() ** 0.5
+        self.cosine = change.new_ones(())
 
     def _white(self, change: Tensor) -> Tensor:
         return (self.left @ self.right.project(change)).view(self.shape)
 
     @torch.no_grad()
     def slopes(self, maps: list[Tensor], deltas: list[Tensor]) -> list[Tensor]:
-        """Of log(1 − cosine²), for each part's maps. The last step's sum would make it swing."""
+        """The gradient of log(1 − cosine²) with respect to each part's maps.
+
+        The sum over all parts is taken anew, since the last step's would make the search swing.
+        """
         pairs = list(zip(maps, deltas, strict=True))
         fitted = torch.zeros_like(self.goal)
         for each, delta in pairs:
@@ -76,7 +85,7 @@ def _channels_last(maps: Tensor) -> Tensor:
     return maps.contiguous(memory_format=torch.channels_last)
 
 
-def worth_fitting(tuning: Tuning, readings: list[Reading]) -> list[list[MapLayer]]:
+def layers_to_fit(tuning: Tuning, readings: list[Reading]) -> list[list[MapLayer]]:
     """The layers for each round of fitting.
 
     The last round begins at the end of the lowest block with a firm equation, since higher ones
@@ -85,15 +94,21 @@ def worth_fitting(tuning: Tuning, readings: list[Reading]) -> list[list[MapLayer
     """
     layers, count = tuning.layers, len(readings[0].maps)
     top, read = (layers.index(readings[end].layer) for end in (0, -1))
-    coarse = layers[0].shape[1] > COARSE * layers[read].shape[1]
+    coarse = layers[0].shape[1] > COARSE_FACTOR * layers[read].shape[1]
     firm = (
         index
         for index in range(FEWEST_LAYERS - 1, top)
-        if (layers[index].load(count) <= FIRM if coarse else layers[index].bears(count, FIRM))
+        if (
+            layers[index].load(count) <= FIRM_LOAD
+            if coarse
+            else layers[index].within_load(count, FIRM_LOAD)
+        )
         and is_bottleneck(tuning.network, tuning.probes[:1], layers[index].readers[0].cut)
     )
     last = next(firm, top)
-    spans = [(last - OVERLAP, read)] * (read > last) + [(last + 1 - MOST_LAYERS, last)]
+    spans = [(last + 1 - MOST_LAYERS, last)]
+    if read > last:
+        spans.insert(0, (last - SHARED_LAYERS, read))
     return [
         [
             *(each for each in layers[max(0, low) : high] if each.load(count) <= MOST_LOAD),
@@ -116,7 +131,10 @@ def scaled_deltas(
 
 
 class Equations:
-    """Those of every convolution that reads these `layers`. δ is `known` at or above the last."""
+    """The equations of every convolution that reads these `layers`.
+
+    δ is `known` at or above the last of them.
+    """
 
     def __init__(
         self, soft: SoftNetwork, known: dict[Reader, Tensor], layers: list[MapLayer], adaptive: bool
@@ -129,6 +147,7 @@ class Equations:
         self.equations: list[_Equation] = []
 
     def _passed(self, x: Tensor, each: list[slice], wanted: list[Reader]) -> dict[Reader, Tensor]:
+        """δ at the wanted readers, passed down from where it is known through the gates of x."""
         missing = [reader for reader in wanted if reader not in self.known]
         rows = [
             backpropagate(
@@ -143,34 +162,39 @@ class Equations:
 
     @torch.no_grad()
     def _refresh(self, x: Tensor, maps: list[list[Tensor]], each: list[slice], anew: bool) -> None:
+        """Update δ from the images x; and, if `anew`, each equation's whitening too."""
         passed = self._passed(x, each, [reader for _, reader in self.readers])
         self.deltas, last = list(passed.values()), self.layers[-1].readers[0]
         if last not in self.known:  # fixed now, while the images still have the maps above it
             self.known = {last: passed[last]}
-        self.equations = [] if anew else self.equations
+        if anew:
+            self.equations = []
         for number, (index, reader) in enumerate(self.readers):
-            solvable = len(x) * reader.places < FILLED * reader.change[0].numel()
+            solvable = len(x) * reader.places < MOST_FILLED * reader.change[0].numel()
             if not (anew or solvable):
                 continue
-            own, deltas, change = torch.cat(maps[index]), self.deltas[number], reader.change
-            change = without_adam(reader, own, deltas, False) if self.adaptive else change
+            own = torch.cat(maps[index])
+            deltas = self.deltas[number]
+            change = reader.change
+            change = undo_adam_scaling(reader, own, deltas, False) if self.adaptive else change
             if solvable:
-                deltas = self.deltas[number] = solve_deltas(reader, change, own, deltas, PULL)
-                self.known |= {reader: deltas} if reader in self.known else {}
+                deltas = self.deltas[number] = solve_deltas(reader, change, own, deltas, DELTA_PULL)
+                if reader in self.known:
+                    self.known[reader] = deltas
             if anew:
                 self.equations.append(_Equation(reader, change, own, deltas, RIDGE[self.adaptive]))
 
     @property
-    def doubt(self) -> float:
+    def unexplained(self) -> float:
         """How little of the largest change the candidates explain, from 0 to 1."""
         return 1 - float(max(self.equations, key=lambda each: each.weight).cosine)
 
     def loss(self, images: Tensor, each: list[slice], step: int) -> Tensor:
-        """A stand-in that has the gradient of the equations' misfit."""
+        """A scalar whose gradient is that of the equations' misfit. Its value means nothing."""
         by_part = [self.soft.maps(images[part], self.layers) for part in each]
         maps = [list(layer) for layer in zip(*by_part, strict=True)]
-        if step % REFRESH == 0:
-            self._refresh(images.detach(), maps, each, step % REMEASURE == 0)
+        if step % DELTA_REFRESH == 0:
+            self._refresh(images.detach(), maps, each, step % WHITENING_REFRESH == 0)
         total = images.new_zeros(())
         for (index, _), equation, deltas in zip(
             self.readers, self.equations, self.deltas, strict=True

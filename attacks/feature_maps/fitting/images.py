@@ -1,4 +1,4 @@
-"""Moving images on a canvas until they have the maps that were read, and fit the changes."""
+"""Moving images until they have the maps that were read, and then until they fit the changes."""
 
 from collections.abc import Callable
 
@@ -19,88 +19,119 @@ from attacks.numerics.descent import minimise
 from attacks.priors.canvas import Canvas
 from attacks.priors.edges import TotalVariation
 
-MATCHING_STEP, FITTING_STEP = 0.2, 0.14
-MEASURE_EVERY, KEEP_EVERY = 12, 20
-SPECTRUM = 0.7  # a steeper canvas leaves the detail too little time
-HAZE, NOISE = 2.5, 0.05  # on what the network sees, as matching begins: shapes come before texture
-ANCHOR = 4.0  # the weight of the distance from the sketch, while matching
-# The prior's weight while matching and while fitting, at that side. A smaller image has more edge
-# in each pixel, and would be flattened by as much.
-SMOOTHING, SIDE = (10.0, 20.0), 224
+MATCHING_STEP = 0.2
+FITTING_STEP = 0.14
+MEASURE_EVERY = 12
+KEEP_EVERY = 20
+SPECTRUM_POWER = 0.7  # of the canvas: a steeper one leaves the detail too little time
+FIRST_BLUR = 2.5  # in pixels, on what the network sees as matching begins, so shapes come first
+FIRST_NOISE = 0.05  # likewise
+SKETCH_WEIGHT = 4.0  # of the distance from the sketch, while matching
+# The prior's weight while matching and while fitting; a smaller image has more edge in each pixel,
+# and gets less.
+SMOOTHING = (10.0, 20.0)
+REFERENCE_SIDE = 224  # the side of an image for which these weights and blurs are given
 MOST_SMOOTHING = 260.0  # of all images together, while fitting: they share the equations' weight
-BLUR, MOST_BLUR = 5.5, 2.2  # pixels at that side: detail that no equation confirms is made up
+# In pixels, times the unexplained share: detail that no equation confirms is made up.
+FINAL_BLUR = 5.5
+MOST_BLUR = 2.2
 
 
-def _price(logits: Tensor) -> Tensor:
-    """Before the sigmoid, or a prior would darken the images to flatten them."""
+def _roughness(logits: Tensor) -> Tensor:
+    """The total variation, taken before the sigmoid: after it, darkening would lower it."""
     return TotalVariation()(0.5 + logits / 4).sum()
 
 
-class Painting:
+class ImageFit:
+    """The candidate images, one for each map that was read. Call `match`, `fit`, then `result`.
+
+    `agreement` (n,) says how well independent searches agreed on each map.
+    """
+
     def __init__(
         self, target: Target, tuning: Tuning, readings: list[Reading], agreement: Tensor
     ) -> None:
-        self.target, self.agreement, count = target, agreement, len(agreement)
+        self.target = target
+        self.agreement = agreement
+        count = len(agreement)
         white = torch.randn(count, *target.input_shape, device=agreement.device)
-        self.soft = SoftNetwork(tuning.network, tuning.probes, tuning.centred)
+        self.soft = SoftNetwork(tuning.network, tuning.probes, tuning.batch_statistics)
         self.parts = self.soft.parts(count, tuning.layers[0])
-        self.read = [each.layer for each in readings[:-3:-1]]
+        self.matched_layers = [each.layer for each in readings[:-3:-1]]
         sketch = sketches(self.soft, readings, tuning.layers[0], target.input_shape)
-        if tuning.centred:
+        if tuning.batch_statistics:
             sketch += mean_colour(tuning.network, tuning.probes).logit()
-        self.canvas = Canvas(0.02 * white, SPECTRUM)
+        self.canvas = Canvas(0.02 * white, SPECTRUM_POWER)
         self.canvas.add(sketch)
-        self.coarse = nn.AdaptiveAvgPool2d((self.read[0].shape[1], self.read[0].shape[2]))
+        self.coarse = nn.AdaptiveAvgPool2d(
+            (self.matched_layers[0].shape[1], self.matched_layers[0].shape[2])
+        )
         self.sketch = self.coarse(sketch.sigmoid())
-        self.judges = [likeness(each, tuning.adaptive) for each in readings[:-3:-1]]
-        self.size = target.input_shape[1] / SIDE
+        self.comparisons = [likeness(each, tuning.adaptive) for each in readings[:-3:-1]]
+        self.size = target.input_shape[1] / REFERENCE_SIDE
         self.mirrors = Mirrors(torch.arange(count, device=white.device))
-        self.fits: Tensor | None = None  # to the maps, from before fitting lets go of them
-        self.facts: dict[str, int] = {
+        self.matched: Tensor | None = None  # to the maps, from before fitting lets go of them
+        self.diagnostics: dict[str, int] = {
             "runs": 2,
             "adam": tuning.adaptive,
-            "batch statistics": tuning.centred,
+            "batch statistics": tuning.batch_statistics,
         }
 
     def logits(self) -> Tensor:
+        """The images before their sigmoid (n, C, H, W), with mirror pairs made equal."""
         return self.mirrors.tied(self.canvas.logits())
 
-    def pair(self) -> None:
-        """Tie mirror images, which the tying so far has only made more alike."""
+    def pair_mirrors(self) -> None:
+        """Find the pairs of mirror images anew. Earlier pairs have only become more alike."""
         self.mirrors = Mirrors.among(self.logits().sigmoid())
 
     def cosines(self, x: Tensor, part: slice) -> Tensor:
-        pairs = zip(self.judges, self.soft.maps(x, self.read), strict=True)
-        return torch.stack([judge(maps, part) for judge, maps in pairs])
+        """The cosines (layers, m) between the maps of x, the images `part`, and those read."""
+        pairs = zip(self.comparisons, self.soft.maps(x, self.matched_layers), strict=True)
+        return torch.stack([compare(maps, part) for compare, maps in pairs])
 
     def mismatch(self, x: Tensor, part: slice) -> Tensor:
-        """Steep at both ends, or the prior would flatten an image whose maps are slow to match."""
+        """A loss of those cosines.
+
+        It is steep at both ends, or the prior would flatten an image whose maps are slow to match.
+        """
         cosines = self.cosines(x, part).clamp(min=-0.1)
         return ((1.001 - cosines) / (0.15 + cosines)).log().mean(0).sum()
 
     @torch.no_grad()
     def likenesses(self) -> Tensor:
+        """Each image's best cosine with its maps, (n,)."""
         images = self.logits().sigmoid()
         return torch.cat([self.cosines(images[part], part) for part in self.parts], 1).amax(0)
 
     @torch.no_grad()
-    def result(self, doubt: float | None = None) -> Reconstruction:
-        """The pictures so far; or, with the equations' `doubt` at the end, the finished ones."""
-        sure = (self.likenesses() if self.fits is None else self.fits).clamp(0, 1) * self.agreement
-        blur = max(0.1, min(MOST_BLUR, BLUR * (doubt or 0)) * self.size)
+    def result(self, unexplained: float | None = None) -> Reconstruction:
+        """The pictures so far; or, given the share that the equations leave, the finished ones."""
+        confidence = (self.likenesses() if self.matched is None else self.matched).clamp(
+            0, 1
+        ) * self.agreement
+        blur = max(0.1, min(MOST_BLUR, FINAL_BLUR * (unexplained or 0)) * self.size)
         images, first = blurred(self.logits().sigmoid(), blur), self.mirrors.first
         # The weights cannot tell which way a flipped image faced, so the other way comes last.
-        standing, count = sure + first, int(first.sum())
-        if doubt is not None:
+        merit = confidence + first
+        count = int(first.sum())
+        if unexplained is not None:
             joined, groups = joined_views(images[first])
-            surest, count = (groups * sure[first]).amax(1), count + len(groups) - int(groups.sum())
-            images, sure = torch.cat([joined, images]), torch.cat([surest, sure])
-            standing = torch.cat([surest + 2, standing])
-        order = standing.argsort(descending=True)[: self.target.max_candidates]
-        labels, facts = predicted(self.target.model(images[order])), self.facts | {"images": count}
-        return Reconstruction(images[order], labels, diagnostics=facts, confidence=sure[order])
+            group_confidence = (groups * confidence[first]).amax(1)
+            count = count + len(groups) - int(groups.sum())
+            images = torch.cat([joined, images])
+            confidence = torch.cat([group_confidence, confidence])
+            merit = torch.cat([group_confidence + 2, merit])
+        order = merit.argsort(descending=True)[: self.target.max_candidates]
+        labels = predicted(self.target.model(images[order]))
+        diagnostics = self.diagnostics | {"images": count}
+        return Reconstruction(
+            images[order], labels, diagnostics=diagnostics, confidence=confidence[order]
+        )
 
     def descend(self, loss: Callable[[int], Tensor], rate: float, steps: int, *span: float) -> None:
+        """Minimise a loss, handing in results, while the progress bar moves through `span`."""
+
         def kept(step: int) -> Tensor:
             if step % MEASURE_EVERY == 0:
                 self.soft.measure(self.logits()[self.parts[0]].sigmoid())
@@ -111,26 +142,32 @@ class Painting:
         minimise(kept, [(self.canvas.white, rate)], self.target.steps(steps, *span), steps)
 
     def match(self, steps: int) -> None:
+        """Move the images until their own maps are like those that were read."""
+
         def loss(step: int) -> Tensor:
             # The prior starts from nothing, or it would hold the images at their flat start.
-            logits, weight = self.logits(), min(1, 2 * step / steps) * SMOOTHING[0] * self.size**0.5
+            logits = self.logits()
+            weight = min(1, 2 * step / steps) * SMOOTHING[0] * self.size**0.5
             left = 1 - step / steps
-            images = blurred(logits.sigmoid(), max(0.1, HAZE * self.size * left))
-            seen = images + NOISE * left * torch.randn_like(images)
+            images = blurred(logits.sigmoid(), max(0.1, FIRST_BLUR * self.size * left))
+            seen = images + FIRST_NOISE * left * torch.randn_like(images)
             away = self.coarse(images) - self.sketch
-            price = weight * _price(logits) + ANCHOR * away.square().mean((1, 2, 3)).sum()
-            return by_parts(seen, self.parts, self.mismatch) + price
+            penalty = (
+                weight * _roughness(logits) + SKETCH_WEIGHT * away.square().mean((1, 2, 3)).sum()
+            )
+            return by_parts(seen, self.parts, self.mismatch) + penalty
 
         self.descend(loss, MATCHING_STEP, steps, 0.15, 0.3)
 
     def fit(self, equations: Equations, steps: int, *span: float) -> None:
-        self.fits = self.likenesses() if self.fits is None else self.fits
-        self.pair()
-        weight = min(SMOOTHING[1] * self.size, MOST_SMOOTHING / len(self.fits))
+        """Move the images until they explain the changes of the lower convolutions."""
+        self.matched = self.likenesses() if self.matched is None else self.matched
+        self.pair_mirrors()
+        weight = min(SMOOTHING[1] * self.size, MOST_SMOOTHING / len(self.matched))
 
         def loss(step: int) -> Tensor:
             logits = self.logits()
             misfit = equations.loss(logits.sigmoid(), self.parts, step)
-            return misfit + weight * _price(logits)
+            return misfit + weight * _roughness(logits)
 
         self.descend(loss, FITTING_STEP, steps, *span)

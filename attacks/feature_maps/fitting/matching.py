@@ -1,4 +1,4 @@
-"""From maps to images: the candidates' own maps, and their likeness to those that were read."""
+"""The candidates' own maps, and their likeness to those that were read."""
 
 from collections.abc import Callable, Collection
 
@@ -7,25 +7,26 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from attacks.feature_maps.equation import as_rows
-from attacks.feature_maps.layers import MapLayer, per_deviation
+from attacks.feature_maps.layers import MapLayer, gate_sharpness
 from attacks.feature_maps.reading.descend import Reading
-from attacks.feature_maps.training_state import by_batch, ceilings, folded, is_brittle
-from attacks.network.gates import SoftPooling, SoftRelu, Stop, run
+from attacks.feature_maps.training_state import ceilings, folded, is_brittle, with_batch_statistics
+from attacks.network.gates import SoftPooling, SoftRelu, Stop, run_with_relus
 
-POOLING = 0.7  # how soft max pooling's gradient is
-PART_VALUES = 4 * 56 * 56  # places of the first maps, in the images that are run at once
+POOLING_SOFTNESS = 0.7  # of max pooling's gradient
+PLACES_PER_PART = 4 * 56 * 56  # of the first maps, in the images that are run at once
 LEAST_BATCH = 8  # images, where they are normalised together
-MAP_RIDGE = {False: 0.1, True: 0.5}  # against whitening the channels' noise up: by Adam?
-RARE = 0.02  # of the mean square: the floor under a channel's size, which Adam has hidden
+# Keeps whitening from raising the channels' noise, after SGD (False) and Adam (True).
+MAP_RIDGE = {False: 0.1, True: 0.5}
+CHANNEL_FLOOR = 0.02  # of the mean square: the floor under a channel's size, which Adam has hidden
 
 
 class SoftNetwork:
     """The network's maps, with gates and pooling that pass a gradient where they are shut."""
 
-    def __init__(self, network: nn.Module, probes: Tensor, centred: bool = False) -> None:
-        self.batched = centred and is_brittle(network, probes)
+    def __init__(self, network: nn.Module, probes: Tensor, batch_statistics: bool = False) -> None:
+        self.batched = batch_statistics and is_brittle(network, probes)
         if self.batched:
-            self.network = self.fast = by_batch(network)
+            self.network = self.fast = with_batch_statistics(network)
         else:
             self.network, self.fast = network, folded(network, probes[:2])
         self.fast.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -34,28 +35,29 @@ class SoftNetwork:
         self.measure(probes)
 
     def parts(self, count: int, first: MapLayer) -> list[slice]:
-        """A few images at a time stay in cache, and bound the memory."""
-        size = max(LEAST_BATCH if self.batched else 1, PART_VALUES // first.shape[1:].numel())
+        """Slices that split `count` images into parts, which stay in cache and bound the memory."""
+        size = max(LEAST_BATCH if self.batched else 1, PLACES_PER_PART // first.shape[1:].numel())
         batches = max(1, count // size)
         return [slice(i * count // batches, (i + 1) * count // batches) for i in range(batches)]
 
     @torch.no_grad()
     def measure(self, x: Tensor) -> None:
-        """Suit the gates to these images."""
+        """Set each gate's sharpness from its deviation on these images."""
 
         def relu(k: int, z: Tensor) -> Tensor:
-            self.sharpness[k] = per_deviation(z)
+            self.sharpness[k] = gate_sharpness(z)
             return self._capped(k, z.clamp(0))
 
-        run(self.fast, x, relu)
+        run_with_relus(self.fast, x, relu)
 
     def _capped(self, k: int, maps: Tensor) -> Tensor:
-        """In place, and unseen by the gradient."""
+        """The maps of ReLU k, clipped to their ceiling in place. The gradient ignores that."""
         if k in self.ceilings:
             maps.data.clamp_(max=self.ceilings[k])
         return maps
 
     def maps(self, x: Tensor, layers: Collection[MapLayer]) -> list[Tensor]:
+        """The maps of the images x at each of these layers."""
         found, last = {}, max(layer.relu for layer in layers)
 
         def relu(k: int, z: Tensor) -> Tensor:
@@ -64,12 +66,13 @@ class SoftNetwork:
                 raise Stop
             return self._capped(k, found[k])
 
-        with SoftPooling(POOLING):
-            run(self.fast, x.contiguous(memory_format=torch.channels_last), relu)
+        with SoftPooling(POOLING_SOFTNESS):
+            run_with_relus(self.fast, x.contiguous(memory_format=torch.channels_last), relu)
         return [found[layer.relu] for layer in layers]
 
 
 def _whitener(maps: Tensor, ridge: float) -> Tensor:
+    """The matrix (C, C) that roughly whitens the channels of maps (n, C, H, W)."""
     rows = as_rows(maps)
     sizes = rows.square().mean(0).sqrt()
     sizes = sizes + 0.3 * sizes.mean() + 1e-30
@@ -79,14 +82,14 @@ def _whitener(maps: Tensor, ridge: float) -> Tensor:
 
 
 def likeness(reading: Reading, adaptive: bool) -> Callable[[Tensor, slice], Tensor]:
-    """From some candidates' maps to their cosines with those read, with the channels whitened."""
+    """A function from some candidates' maps to their cosines with those that were read."""
 
     def comparable(maps: Tensor) -> Tensor:
         maps = maps / torch.linalg.vector_norm(maps, dim=(1, 2, 3), keepdim=True).clamp(min=1e-20)
         if not adaptive:
             return maps
         sizes = maps.square().mean((0, 2, 3), keepdim=True)
-        return maps * (sizes + RARE * sizes.mean() + 1e-30).rsqrt()
+        return maps * (sizes + CHANNEL_FLOOR * sizes.mean() + 1e-30).rsqrt()
 
     whitener = _whitener(comparable(reading.maps), MAP_RIDGE[adaptive])
 
@@ -98,7 +101,7 @@ def likeness(reading: Reading, adaptive: bool) -> Callable[[Tensor, slice], Tens
 
 
 def by_parts(images: Tensor, each: list[slice], loss: Callable[[Tensor, slice], Tensor]) -> Tensor:
-    """A stand-in that has the gradient of the parts' summed losses."""
+    """A scalar whose gradient is that of the parts' summed losses. Its value means nothing."""
     slopes = []
     for part in each:
         x = images[part].detach().requires_grad_()

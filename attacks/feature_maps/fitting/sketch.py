@@ -13,17 +13,19 @@ from attacks.feature_maps.fitting.dead_leaves import dead_leaves
 from attacks.feature_maps.fitting.matching import SoftNetwork
 from attacks.feature_maps.layers import MapLayer
 from attacks.feature_maps.reading.descend import Reading
-from attacks.network.gates import Stop, run
+from attacks.network.gates import Stop, run_with_relus
 from attacks.numerics.blur import blurred
 from attacks.numerics.products import identity, products
 
-PLACES, MOST_PICTURES = 16_000, 500  # that the decoder is fitted to
-FINER, RIDGE = 2, 2.0  # pixels of a sketch along one place of the maps
+TRAINING_PLACES = 16_000  # of maps, that the decoder is fitted to
+MOST_PICTURES = 500  # that those come from
+PIXELS_PER_PLACE = 2  # of a sketch, along one place of the maps
+RIDGE = 2.0
 GAIN = 3.0  # since least squares fades what it is unsure of
 
 
 def _features(maps: list[Tensor]) -> Tensor:
-    """A row for each place of the last maps. The others are those of the layer above."""
+    """One row for each place of the last maps, holding the standardised values of all layers."""
     rows = []
     for each in maps:
         each = F.normalize(each.flatten(1)).view(each.shape)
@@ -46,22 +48,24 @@ def leaf_maps(
 def sketches(
     soft: SoftNetwork, readings: list[Reading], first: MapLayer, shape: tuple[int, ...]
 ) -> Tensor:
-    """(n, *shape), as logits about the images' mean colour."""
+    """A coarse picture for each map, (n, *shape), as logits about the images' mean colour."""
     last, layers = readings[-1].maps, [each.layer for each in readings[-2:]]
     height, width = last.shape[2:]
-    pictures, maps = leaf_maps(soft, layers, first, shape, PLACES)
+    pictures, maps = leaf_maps(soft, layers, first, shape, TRAINING_PLACES)
     columns = _features(maps).T.contiguous()
-    small = F.adaptive_avg_pool2d(pictures, (FINER * height, FINER * width))
+    small = F.adaptive_avg_pool2d(pictures, (PIXELS_PER_PLACE * height, PIXELS_PER_PLACE * width))
     gram = products(columns, columns)
     gram += (RIDGE * gram.diagonal().mean() + 1e-30) * identity(gram)
-    goal = columns @ as_rows(F.pixel_unshuffle(small, FINER))
+    goal = columns @ as_rows(F.pixel_unshuffle(small, PIXELS_PER_PLACE))
     rows = _features([each.maps for each in readings[-2:]]) @ torch.linalg.solve_ex(gram, goal)[0]
-    small = F.pixel_shuffle(rows.view(len(last), height, width, -1).permute(0, 3, 1, 2), FINER)
+    small = F.pixel_shuffle(
+        rows.view(len(last), height, width, -1).permute(0, 3, 1, 2), PIXELS_PER_PLACE
+    )
     return 4 * GAIN * F.interpolate(blurred(small, 0.5), shape[1:], mode="bilinear")
 
 
 def mean_colour(network: nn.Module, x: Tensor) -> Tensor:
-    """(C, 1, 1): the plain colour that gives the first batch normalisation its running mean."""
+    """The plain colour (C, 1, 1) that gives the first batch normalisation its running mean."""
     norm = next(each for each in network.modules() if isinstance(each, nn.BatchNorm2d))
     assert norm.running_mean is not None and norm.running_var is not None
     colours = torch.cat([torch.zeros_like(x[:1, :, 0, 0]), identity(x[0, :, 0, 0].diag())])
@@ -72,9 +76,12 @@ def mean_colour(network: nn.Module, x: Tensor) -> Tensor:
         raise Stop
 
     with norm.register_forward_pre_hook(note):
-        run(network, colours[:, :, None, None].expand(-1, *x.shape[1:]), lambda _, z: z.clamp(0))
+        run_with_relus(
+            network, colours[:, :, None, None].expand(-1, *x.shape[1:]), lambda _, z: z.clamp(0)
+        )
     scale = (norm.running_var + norm.eps).rsqrt()
-    slopes, goal = (means[0][1:] - means[0][0]) * scale, (norm.running_mean - means[0][0]) * scale
+    slopes = (means[0][1:] - means[0][0]) * scale
+    goal = (norm.running_mean - means[0][0]) * scale
     gram = slopes @ slopes.T
     ridge = 1e-4 * gram.trace() + 1e-30  # towards grey, for a colour that no channel sees
     colour = torch.linalg.solve_ex(gram + ridge * identity(gram), slopes @ goal + ridge / 2)[0]

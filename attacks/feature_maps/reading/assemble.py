@@ -19,21 +19,21 @@ from attacks.feature_maps.reading.factorise import Factors
 from attacks.feature_maps.reading.positions import own_parts, place_scores, places_of
 from attacks.numerics.products import products
 
-SAME = 0.5  # the cosine from which two pieces, less the mean one, are one piece
-WEAKEST_LINK = 0.6  # where a sound one is 1
-# A seam's mean may be so many median deviations under the median link. Pieces bend to a wrong
-# neighbour, but not all the way.
+SAME_PIECE = 0.5  # the cosine from which two pieces, less the mean one, are one piece
+WEAKEST_LINK = 0.6  # where a true link is 1
+# The links along a join may average so many median deviations under the median link; those between
+# wrong neighbours are weaker than true ones, though not zero.
 WEAKEST_SEAM = 2.8
-# In nats: what a join may cost its parts' best places; what a gap must gain; and how much a piece
-# leans to where it was found.
-MISPLACED, GAP, STAYING = 5.0, 1.0, 0.05
-STEPS = ((0, 1), (1, 0), (1, 1), (1, -1))
+MOST_JOIN_COST = 5.0  # in nats: how much less likely a join may make its parts' best places
+GAP_COST = 1.0  # in nats: what leaving a gap in a map must gain
+STAYING_BONUS = 0.05  # in nats: for the place at which a piece was found
+NEIGHBOUR_STEPS = ((0, 1), (1, 0), (1, 1), (1, -1))  # down and across
 
 Place = tuple[int, int]
 
 
 class Pieces(NamedTuple):
-    """A row for each. `places` (count, 2) says where in its map it was found."""
+    """Pieces of h and δ, one row for each. `places` (count, 2) says where each was found."""
 
     maps: Tensor
     deltas: Tensor
@@ -41,18 +41,20 @@ class Pieces(NamedTuple):
 
     @classmethod
     def of(cls, factors: Factors) -> "Pieces":
+        """Every place of the factors as a piece."""
         maps, deltas = factors
         return cls(maps.flatten(0, 2), deltas.flatten(0, 2), places_of(maps))
 
 
-def shared(first: Pieces, second: Pieces) -> Pieces:
+def common_pieces(first: Pieces, second: Pieces) -> Pieces:
     """The pieces that two independent starts both found, averaged.
 
-    A piece bends to fit a wrong neighbour. Starts go wrong in different places, so this undoes it.
+    Factorising distorts a piece that it put beside a wrong neighbour. Two starts make that mistake
+    in different places, so their average is nearer to the truth.
     """
     alike = products(own_parts(first.maps), own_parts(second.maps))
     likeness, twin = alike.max(1)
-    kept = (likeness > SAME) & (
+    kept = (likeness > SAME_PIECE) & (
         alike.argmax(0)[twin] == torch.arange(len(twin), device=twin.device)
     )
     pairs = zip(first[:2], second[:2], strict=True)
@@ -71,27 +73,34 @@ def _links(change: Tensor, pieces: Pieces) -> dict[Place, Tensor]:
     own = through(0, 0).diagonal().clamp(min=1e-20)
     own = own.maximum(0.3 * own.median()).sqrt()
     both = {
-        (y, x): (through(y, x) + through(-y, -x).T) / (2 * own * own[:, None]) for y, x in STEPS
+        (y, x): (through(y, x) + through(-y, -x).T) / (2 * own * own[:, None])
+        for y, x in NEIGHBOUR_STEPS
     }
     return {step: each.fill_diagonal_(-1).cpu() for step, each in both.items()}
 
 
 def _mutual(links: dict[Place, Tensor]) -> Iterator[tuple[float, int, int, Place]]:
-    """(strength, piece, its neighbour, the step to it), for pairs that choose each other."""
+    """Yield (strength, piece, neighbour, step) for pairs that are each other's strongest link."""
     for step, both in links.items():
-        (strength, other), numbers = both.max(1), torch.arange(len(both), device="cpu")
+        strength, other = both.max(1)
+        numbers = torch.arange(len(both), device="cpu")
         kept = (both.argmax(0)[other] == numbers) & (strength > WEAKEST_LINK)
         for link in zip(*(each[kept].tolist() for each in (strength, numbers, other)), strict=True):
             yield link[0], link[1], link[2], step
 
 
 class _Cluster(NamedTuple):
-    """The pieces at each place; and, for each axis, a score for each place of the origin."""
+    """Pieces that have been joined.
+
+    `held` lists the pieces at each place, relative to an origin. `scores` (2, side) is the log
+    chance of each row and column of the map for that origin.
+    """
 
     held: dict[Place, list[int]]
     scores: Tensor
 
     def moved(self, down: int, across: int) -> "_Cluster":
+        """The same cluster, with its pieces shifted from the origin by this step."""
         held = {(y + down, x + across): each for (y, x), each in self.held.items()}
         axes = zip(self.scores, (down, across), strict=True)
         side = self.scores.shape[1]
@@ -104,8 +113,12 @@ class _Cluster(NamedTuple):
 
 
 def _clusters(change: Tensor, pieces: Pieces, scores: Tensor) -> list[_Cluster]:
-    """Join by the strongest links first, unless the rest of the evidence is against it."""
-    unit, links = own_parts(pieces.maps).cpu(), _links(change, pieces)
+    """The pieces joined into clusters, the largest first.
+
+    The strongest links are taken first, unless the places or the seam speak against them.
+    """
+    unit = own_parts(pieces.maps).cpu()
+    links = _links(change, pieces)
     clusters = {piece: _Cluster({(0, 0): [piece]}, own) for piece, own in enumerate(scores)}
     homes = [(piece, 0, 0) for piece in clusters]
     mutual = sorted(_mutual(links), reverse=True)
@@ -115,9 +128,10 @@ def _clusters(change: Tensor, pieces: Pieces, scores: Tensor) -> list[_Cluster]:
     around = {step: each.numpy() for step, each in links.items()}
     around |= {(-y, -x): each.T for (y, x), each in around.items()}
 
-    def sound(into: dict[Place, list[int]], moved: dict[Place, list[int]]) -> bool:
+    def fit_together(into: dict[Place, list[int]], moved: dict[Place, list[int]]) -> bool:
+        """Whether two clusters hold the same pieces where they overlap, or else link well."""
         if twice := [unit[into[at][0]] @ unit[held[0]] for at, held in moved.items() if at in into]:
-            return bool(sum(twice) >= SAME * len(twice))
+            return bool(sum(twice) >= SAME_PIECE * len(twice))
         seam = [
             strengths[held[0], into[y + down, x + across][0]]
             for (y, x), held in moved.items()
@@ -133,7 +147,9 @@ def _clusters(change: Tensor, pieces: Pieces, scores: Tensor) -> list[_Cluster]:
         into, other = clusters[stays], clusters[moves]
         moved = other.moved(*(a + b - c for a, b, c in zip(here, step, there, strict=True)))
         joined = _Cluster(into.held, into.scores + moved.scores)
-        if into.score + other.score - joined.score > MISPLACED or not sound(into.held, moved.held):
+        if into.score + other.score - joined.score > MOST_JOIN_COST or not fit_together(
+            into.held, moved.held
+        ):
             continue
         for at, held in moved.held.items():
             joined.held.setdefault(at, []).extend(held)
@@ -145,14 +161,15 @@ def _clusters(change: Tensor, pieces: Pieces, scores: Tensor) -> list[_Cluster]:
 
 
 def _placed(lines: list[int], scores: Tensor) -> list[int]:
-    """The rows, or columns, of a cluster's pieces in their map. `scores` is (pieces, side).
+    """The likeliest rows, or columns, of a cluster's pieces in their map.
 
-    Where two lines are alike, a run may leave one out. So a gap may open, for the next to fill.
+    `scores` is (pieces, side). Where two lines are alike, a run may leave one out. So a gap may
+    open, for the next run to fill.
     """
     own = torch.tensor(lines, device="cpu") - min(lines)
     last = int(own.max())
     ways = [
-        (own + start + (own > cut), GAP * (cut < last))
+        (own + start + (own > cut), GAP_COST if cut < last else 0.0)
         for cut in range(last + 1)
         for start in range(scores.shape[1] - last - (cut < last))
     ]
@@ -166,7 +183,7 @@ def assemble(change: Tensor, pieces: Pieces, examples: Tensor, least: float) -> 
     `examples` (count, H, W, C) are the same layer's maps of any images.
     """
     sides, scores = examples.shape[1:3], place_scores(pieces.maps, examples)
-    scores = (scores + STAYING * F.one_hot(pieces.places, max(sides))).cpu()
+    scores = (scores + STAYING_BONUS * F.one_hot(pieces.places, max(sides))).cpu()
     clusters = _clusters(change, pieces, scores) if len(pieces.maps) > 1 else []
     clusters = [each for each in clusters if len(each.held) >= max(2, least * sides.numel())]
     found = Factors(*(rows.new_zeros(len(clusters), *sides, rows.shape[1]) for rows in pieces[:2]))

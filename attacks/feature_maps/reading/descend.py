@@ -1,4 +1,4 @@
-"""Walking down the network: each layer's maps give the gates, and so the δ, of the one below."""
+"""Reading the layers below: each layer's maps give the gates, and so the δ, of the next."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,20 +7,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from attacks.feature_maps.equation import solve_deltas, solve_maps, without_adam
+from attacks.feature_maps.equation import solve_deltas, solve_maps, undo_adam_scaling
 from attacks.feature_maps.layers import MapLayer, Reader, backpropagate, is_bottleneck
-from attacks.feature_maps.reading.row_space import seen_by_taps
-from attacks.network.gates import Stop, run
+from attacks.feature_maps.reading.row_space import undo_tap_scaling
+from attacks.network.gates import Stop, run_with_relus
 
 ROUNDS = 4  # of solving for the maps, then for δ: the errors of one layer then stay out of the next
-PULL = {False: 0.03, True: 0.1}  # of δ towards its backpropagated value: by Adam?
-EASY, HARD = 0.4, 1.3  # loads at which maps are read well, and still worth reading if larger
-SHUT, OPEN = 0.2, 0.8  # in typical activations: between them a gate was open for part of training
+# Towards its backpropagated value, after SGD (False) and after Adam (True).
+DELTA_PULL = {False: 0.03, True: 0.1}
+EASY_LOAD = 0.4  # up to which maps are read well
+HARD_LOAD = 1.3  # up to which larger maps are still worth reading
+GATE_SHUT = 0.2  # in typical activations: below this a gate was always shut
+GATE_OPEN = 0.8  # and above this, always open
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The maps at a layer, and δ at its first reader. An image's two have inverse scales."""
+    """The maps (n, C, H, W) that were read at a layer, and δ at its first reader.
+
+    A map can be scaled up and its δ down, so neither scale is known.
+    """
 
     layer: MapLayer
     maps: Tensor
@@ -28,15 +34,21 @@ class Reading:
 
 
 def _gates(maps: Tensor) -> Tensor:
+    """For each value of the maps, the share of training for which its ReLU was open."""
     unit = maps / maps.flatten(1).norm(dim=1).clamp(min=1e-30)[:, None, None, None]
     typical = (unit.square().sum((0, 2, 3)) / (unit > 0).sum((0, 2, 3)).clamp(min=1)).sqrt()
-    return ((unit / (typical[:, None, None] + 1e-9) - SHUT) / (OPEN - SHUT)).clamp(0, 1)
+    return ((unit / (typical[:, None, None] + 1e-9) - GATE_SHUT) / (GATE_OPEN - GATE_SHUT)).clamp(
+        0, 1
+    )
 
 
-def walk(
+def descend_layers(
     network: nn.Module, x: Tensor, layers: list[MapLayer], maps: Tensor, adaptive: bool
 ) -> Iterator[Reading]:
-    """`layers` run from the top down, and `maps` are the first one's. x is any batch that large."""
+    """Yield each layer's maps and δ, for `layers` from the top down.
+
+    `maps` (n, C, H, W) are the first layer's, and x is any batch of n inputs.
+    """
     gates: dict[int, Tensor] = {}
     known: dict[Reader, Tensor] = {}
     for layer in layers:
@@ -46,30 +58,35 @@ def walk(
             sizes = layer.typical.square().mean((0, 2, 3), keepdim=True).sqrt()
             maps = (sizes + sizes.mean() / 2).expand(len(x), *layer.shape)
         else:
-            first = [seen_by_taps(reader) for reader in readers] if adaptive else changes
+            first = [undo_tap_scaling(reader) for reader in readers] if adaptive else changes
             guesses = [
-                solve_deltas(reader, change, maps, x.new_zeros(len(x), *reader.shape), PULL[False])
+                solve_deltas(
+                    reader, change, maps, x.new_zeros(len(x), *reader.shape), DELTA_PULL[False]
+                )
                 for reader, change in zip(readers, first, strict=True)
             ]
         deltas = guesses
         for index in range(ROUNDS):
             if adaptive:
                 pairs = zip(readers, deltas, strict=True)
-                changes = [without_adam(each, maps, delta, index > 0) for each, delta in pairs]
+                changes = [undo_adam_scaling(each, maps, delta, index > 0) for each, delta in pairs]
             start = torch.zeros_like(maps) if known and not index else maps
             maps = solve_maps(layer, changes, deltas, start)
             deltas = [
-                solve_deltas(reader, change, maps, guess, PULL[adaptive])
+                solve_deltas(reader, change, maps, guess, DELTA_PULL[adaptive])
                 for reader, change, guess in zip(readers, changes, guesses, strict=True)
             ]
         gates[layer.relu], known[readers[0]] = _gates(maps), deltas[0]
         yield Reading(layer, maps, deltas[0])
 
 
-def climb(
+def maps_at_block_end(
     network: nn.Module, x: Tensor, layers: list[MapLayer], maps: Tensor
 ) -> tuple[int, Tensor]:
-    """How many layers up the first one's block ends, and the maps there: δ must start at an end."""
+    """How many layers up the first one's block ends, and the maps there.
+
+    δ can be passed down only from the end of a block, where no shortcut goes round it.
+    """
     ends = (i for i, s in enumerate(layers[:2]) if is_bottleneck(network, x[:1], s.readers[0].cut))
     if not (up := next(ends, 0)):
         return 0, maps
@@ -81,15 +98,15 @@ def climb(
             raise Stop
         return size * F.normalize(maps.flatten(1)).view_as(z) if k == layers[0].relu else z.clamp(0)
 
-    run(network, x, relu)
+    run_with_relus(network, x, relu)
     return up, found[0]
 
 
-def lowest(layers: list[MapLayer], top: int, count: int) -> int:
-    """The last layer on the way down whose maps can be read."""
+def lowest_readable(layers: list[MapLayer], top: int, count: int) -> int:
+    """The index of the lowest layer, from `top` down, at which `count` maps can be read."""
     for low in range(top, 0, -1):
         below = layers[low - 1]
-        most = HARD if below.shape[1] > layers[low].shape[1] else EASY
-        if not below.bears(count, most):
+        most = HARD_LOAD if below.shape[1] > layers[low].shape[1] else EASY_LOAD
+        if not below.within_load(count, most):
             return low
     return 0

@@ -15,14 +15,21 @@ from attacks.feature_maps.equation import channel_sizes
 from attacks.feature_maps.moments import channel_metric, ridged_inverse
 from attacks.numerics.products import products
 
-PULL, SWEEPS = 0.08, 6  # of ADMM: a stronger pull converges sooner, and to worse factors
-PUSH = 0.8  # of each round's step, taken again: without it the factors barely leave their start
-LIGHT, STRICTER = 0.2, 2.0  # past that load the thresholds rise so fast, or maps soak up each other
-FADING, FADED = 1 / 3, 0.3  # the last part of a run, over which the thresholds fall to this share
+ADMM_PULL = 0.08  # a stronger one converges sooner, and to worse factors
+ADMM_SWEEPS = 6
+# Of each round's step, taken again: without it the factors barely leave their start.
+OVERSHOOT = 0.8
+LIGHT_LOAD = 0.2  # past this load the thresholds rise, or maps soak up each other
+THRESHOLD_SLOPE = 2.0  # how fast they rise
+FADING_SHARE = 1 / 3  # the last part of a run, over which the thresholds fall
+FADED_THRESHOLD = 0.3  # to this share
 
 
 class Sparsity(NamedTuple):
-    """A value's threshold falls where it, its neighbours, or its channel in that map are large."""
+    """How a factor's small values are set to zero.
+
+    A value's threshold falls where it, its neighbours, or its channel in that map are large.
+    """
 
     threshold: float
     neighbours: float
@@ -30,18 +37,22 @@ class Sparsity(NamedTuple):
     signed: bool
 
 
-MAPS, DELTAS = Sparsity(0.7, 0.2, 0.1, False), Sparsity(0.6, 0.4, 0.4, True)
+MAP_SPARSITY = Sparsity(0.7, 0.2, 0.1, False)
+DELTA_SPARSITY = Sparsity(0.6, 0.4, 0.4, True)
 
 
 class Factors(NamedTuple):
-    """Each is (count, height, width, channels). A map and its δ have inverse unknown scales."""
+    """The maps and their δ, each (count, height, width, channels).
+
+    A map can be scaled up and its δ down, so neither scale is known.
+    """
 
     maps: Tensor
     deltas: Tensor
 
 
-def evened(change: Tensor) -> tuple[Tensor, Tensor]:
-    """The change with its rows and channels more alike; and what its maps must be multiplied by."""
+def equalised(change: Tensor) -> tuple[Tensor, Tensor]:
+    """The change with its rows and channels more alike, and the factor that undoes that in maps."""
     rows = change.flatten(1).norm(dim=1)
     change = change / (rows + rows.mean())[:, None, None, None]
     sizes = channel_sizes(change)
@@ -68,6 +79,7 @@ def patch_products(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _shrunk(dense: Tensor, last: Tensor, sparsity: Sparsity, strength: float) -> Tensor:
+    """`dense` after soft thresholding, with thresholds set by the `last` sparse estimate."""
     energy = dense.square().mean((1, 2), keepdim=True) + 1e-30
     unit = (energy.mean(0) / energy.mean() * energy.mean(3, keepdim=True)).sqrt()
     size = last.abs()
@@ -86,19 +98,24 @@ def _solved(
     """The sparse factor that explains the change with the `known` one; and that one, rescaled."""
     white = products(known.flatten(0, 2), channel_metric(known)).view_as(known)
     size = (9 * (white * known).sum(3, True).mean((1, 2), True)).sqrt().clamp(min=1e-12)
-    known, white, guess = known / size, white / size, guess * size
-    inverse = ridged_inverse(patch_products(white, known), PULL)  # one matrix serves every channel
+    known = known / size
+    white = white / size
+    guess = guess * size
+    inverse = ridged_inverse(
+        patch_products(white, known), ADMM_PULL
+    )  # one matrix serves every channel
     goal = F.conv2d(_planes(white), kernel, padding=1).permute(0, 2, 3, 1)
     excess = torch.zeros_like(guess)
-    for _ in range(SWEEPS):
-        pulled = torch.add(goal, guess - excess, alpha=PULL).flatten(0, 2)
+    for _ in range(ADMM_SWEEPS):
+        pulled = torch.add(goal, guess - excess, alpha=ADMM_PULL).flatten(0, 2)
         dense = products(inverse, pulled.T).view_as(guess).add_(excess)
         guess = _shrunk(dense, guess, sparsity, strength)
         excess = dense.sub_(guess)
     return guess, known
 
 
-def fresh(change: Tensor, count: int, sides: tuple[int, ...]) -> Factors:
+def random_factors(change: Tensor, count: int, sides: tuple[int, ...]) -> Factors:
+    """Random maps with these sides, and δ of zero."""
     maps = torch.randn(count, *sides, change.shape[1], device=change.device).relu()
     return Factors(maps, change.new_zeros(count, *sides, len(change)))
 
@@ -106,19 +123,23 @@ def fresh(change: Tensor, count: int, sides: tuple[int, ...]) -> Factors:
 def factorise(
     change: Tensor, start: Factors, rounds: Iterable[int], count: int, fading: bool = False
 ) -> Factors:
-    """Alternate between the factors of an `evened` change. `fading` ends with less bias."""
+    """Improve both factors of an `equalised` change, by solving for each in turn.
+
+    `rounds` yields 0 … count − 1. `fading` lowers the thresholds at the end, for less bias.
+    """
     to_deltas, to_maps = (
         kernel.contiguous(memory_format=torch.channels_last)
         for kernel in (change, change.transpose(0, 1).flip(2, 3))
     )
     maps, deltas = start
     load = maps.shape[:3].numel() / (9 * min(change.shape[:2]))
-    full = 1 + STRICTER * max(0, load - LIGHT)
+    full = 1 + THRESHOLD_SLOPE * max(0, load - LIGHT_LOAD)
     for index in rounds:
-        left = min(1.0, (1 - index / count) / FADING) if fading else 1.0
-        strength, push = FADED + (full - FADED) * left, PUSH * left * (index > 1)
-        new, maps = _solved(to_deltas, maps, deltas, DELTAS, strength)
-        deltas = torch.lerp(new, deltas / _lengths(deltas) * _lengths(new), -push)
-        new, deltas = _solved(to_maps, deltas, maps, MAPS, strength)
-        maps = torch.lerp(new, maps / _lengths(maps) * _lengths(new), -push).relu()
+        left = min(1.0, (1 - index / count) / FADING_SHARE) if fading else 1.0
+        strength = FADED_THRESHOLD + (full - FADED_THRESHOLD) * left
+        overshoot = OVERSHOOT * left if index > 1 else 0.0
+        new, maps = _solved(to_deltas, maps, deltas, DELTA_SPARSITY, strength)
+        deltas = torch.lerp(new, deltas / _lengths(deltas) * _lengths(new), -overshoot)
+        new, deltas = _solved(to_maps, deltas, maps, MAP_SPARSITY, strength)
+        maps = torch.lerp(new, maps / _lengths(maps) * _lengths(new), -overshoot).relu()
     return Factors(maps, deltas)
