@@ -54,6 +54,10 @@ class SurrogateGates(TorchFunctionMode):
         if func in (F.hardsigmoid, F.hardswish):
             ramp = (args[0] / 6 + 0.5).clamp(0, 1)
             return ramp * args[0] if func is F.hardswish else ramp
+        if func is F.leaky_relu:  # it passes every argument but the first by name
+            z = args[0].clone()
+            leaky = torch.lerp(SoftRelu.apply(z, self.gate), z, kwargs["negative_slope"])
+            return args[0].copy_(leaky) if kwargs["inplace"] else leaky
         if func not in RELUS:
             return func(*args, **kwargs)
         if kwargs.get("inplace") or func in (torch.relu_, Tensor.relu_):

@@ -19,7 +19,7 @@ from attacks.feature_maps.reading.descend import Reading, lowest_readable
 from attacks.feature_maps.training_state import ceilings, is_brittle
 from attacks.feature_maps.tuning import Tuning
 from attacks.priors.canvas import Canvas
-from tests.attacks.test_routes import off_the_default_device
+from tests.attacks.helpers import off_the_default_device
 from tests.conftest import Photos
 
 

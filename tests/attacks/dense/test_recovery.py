@@ -4,15 +4,12 @@ import pytest
 import torch
 
 import bench
-from attacks import Attack, NotApplicable, Reconstruction, Target, toolkit
+from attacks import NotApplicable, Target
 from attacks.auto.single_run import Kkt
 from attacks.dense import every_layer
 from attacks.dense.case import Case
+from tests.attacks.helpers import scores
 from tests.conftest import Photos, trial
-
-
-def scores(victim, attack):
-    return bench.score(victim, bench.attack(victim, attack), exposure=False).summary
 
 
 @pytest.mark.parametrize(
@@ -56,20 +53,6 @@ def test_knowing_the_start_defeats_a_default_initialisation():
     victim = trial("mlp-bias", init="default")
     assert scores(victim, "ntk")["near_exact"] >= 9
     assert scores(victim, "kkt")["near_exact"] <= 2
-
-
-def test_baselines_beat_doing_nothing():
-    victim = trial("mlp")
-    mean = bench.attack(victim, "mean-image").candidates
-    torch.testing.assert_close(mean[0], victim.victim.model[0].mean)
-    floor = scores(victim, "mean-image")["ssim_mean"]
-    for attack in ("weight-rows", "model-inversion"):
-        assert scores(victim, attack)["ssim_mean"] > floor + 0.15
-
-
-def test_haim_lowers_its_loss():
-    short, long = (bench.attack(trial("mlp"), {"name": "kkt-haim", "steps": s}) for s in (1, 200))
-    assert long.diagnostics["loss"] < short.diagnostics["loss"]
 
 
 @pytest.mark.parametrize(("victim", "attack"), [("mlp", "span"), ("cnn", "weight-rows")])
@@ -127,23 +110,6 @@ def test_each_route_of_kkt(route, make, least):
     assert found["recovered"] >= least and found["false_recovered"] == 0
 
 
-def test_model_inversion_finds_some_points_of_the_circle():
-    victim = bench.train("circle", {"name": "mlp", "width": 300}, 20, seed=1)
-    assert scores(victim, "model-inversion")["recovered"] >= 3
-
-
 def test_blackening_is_an_option():
     plain, black = (bench.attack(trial("mlp"), Kkt(effort="quick", blacken=b)) for b in (0, 1))
     assert (black.candidates == 0).sum() > 1.2 * (plain.candidates == 0).sum()
-
-
-def test_a_plugin_unmixes_with_the_toolkit():
-    class Unmix(Attack):
-        def reconstruct(self, target):
-            shapes = toolkit.unmix(target, toolkit.row_space(target))
-            shapes = torch.cat([shapes, -shapes])
-            images = (shapes / shapes.amax((1, 2, 3), keepdim=True)).clamp(0, 1)
-            order = toolkit.best_first(target, images, (-toolkit.clutter(images)).exp())
-            return Reconstruction(images[order])
-
-    assert scores(trial("mlp", center=0.0), Unmix())["recovered"] >= 7

@@ -12,13 +12,13 @@ import bench
 from attacks import NotApplicable
 from attacks.published import loo
 from attacks.published.dense_layers import freeze
-from attacks.published.haim import KktHaim
+from attacks.published.haim import KktHaim, haim_loss
 from attacks.published.loo import NtkLoo
 from attacks.published.search import change_of
 from attacks.published.simudy import Replay, SimuDy
 from bench.pipeline import steps
 from bench.pipeline.harness import make_target
-from tests.attacks.test_routes import off_the_default_device
+from tests.attacks.helpers import off_the_default_device
 from tests.conftest import trial
 
 
@@ -141,3 +141,34 @@ def test_a_search_that_diverges_returns_its_best_so_far(attack):
     first, last = (bench.attack(trial("mlp"), attack | {"steps": steps}) for steps in (1, 30))
     assert last.diagnostics["diverged"] and last.candidates.abs().max() < 1e3
     assert last.diagnostics["loss"] <= first.diagnostics["loss"]
+
+
+def test_haim_loss_and_gradients_equal_plain_autograd():
+    first, second, last = nn.Linear(5, 7), nn.Linear(7, 6, False), nn.Linear(6, 1, False)
+    model = nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(), last).double()
+    x = (2 * torch.randn(4, 5).double()).requires_grad_()
+    lam, labels = torch.rand(4).double().requires_grad_(), torch.arange(4) % 2
+    ours = haim_loss(model, x, torch.zeros(5), lam, labels, 0.5, 3.0)
+
+    def relu(z):  # ReLU's value, with softplus's derivatives
+        soft = F.softplus(z, 3.0, 1000)
+        return z.relu().detach() + soft - soft.detach()
+
+    outputs = last(relu(second(relu(first(x)))))[:, 0]
+    plain = (x - 1).relu().square().sum() + (-1 - x).relu().square().sum()
+    plain = plain + 5 * (0.5 - lam).relu().square().sum()
+    for parameter in model.parameters():
+        each = [torch.autograd.grad(out, parameter, create_graph=True)[0] for out in outputs]
+        fitted = sum(a * (2 * y - 1) * g for a, y, g in zip(lam, labels, each, strict=True)) / 4
+        plain = plain + (parameter.detach() - fitted).square().sum()
+    torch.testing.assert_close(ours, plain)
+    expected = torch.autograd.grad(plain, [x, lam])
+    torch.testing.assert_close(torch.autograd.grad(ours, [x, lam]), expected)
+    freeze(model)
+    fast = haim_loss(model, x, torch.zeros(5), lam, labels, 0.5, 3.0, dense=True)
+    torch.testing.assert_close(torch.autograd.grad(fast, [x, lam]), expected)
+
+
+def test_haim_lowers_its_loss():
+    short, long = (bench.attack(trial("mlp"), {"name": "kkt-haim", "steps": s}) for s in (1, 200))
+    assert long.diagnostics["loss"] < short.diagnostics["loss"]

@@ -13,7 +13,7 @@ from attacks.feature_maps.reading.factorise import Factors, patch_products
 from attacks.feature_maps.reading.grow import grow_maps
 from attacks.feature_maps.reading.row_space import maps_from_row_space
 from attacks.options import Effort
-from tests.attacks.test_routes import off_the_default_device
+from tests.attacks.helpers import off_the_default_device
 
 CHANNELS, SIDES = 96, (4, 4)  # the row space holds six maps
 EXAMPLES = torch.rand(40, CHANNELS, *SIDES, generator=torch.Generator().manual_seed(0))

@@ -9,7 +9,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from attacks import NotApplicable, Target
 from attacks.auto import Auto, routes
@@ -18,7 +17,7 @@ from attacks.baselines.inversion import ModelInversion
 from attacks.dense.case import Case
 from attacks.published.haim import KktHaim
 from bench.pipeline import steps
-from tests.attacks.test_fine_tuned import tiny_base
+from tests.attacks.helpers import off_the_default_device, tiny_base
 from tests.conftest import digits
 
 SIDE = 12
@@ -99,22 +98,8 @@ def test_each_row_is_taken_by_its_network(route):
 
 def test_the_docs_show_the_table():
     assert (
-        routes.table() in (Path(__file__).parents[2] / "docs/how-it-works/attacks.md").read_text()
+        routes.table() in (Path(__file__).parents[3] / "docs/how-it-works/attacks.md").read_text()
     )
-
-
-class NoStrayTensors(TorchFunctionMode):
-    """With `meta` as the default device, this finds each tensor that was made without one."""
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        result = func(*args, **(kwargs or {}))
-        assert not getattr(result, "is_meta", False), f"{func.__name__} was given no device"
-        return result
-
-
-def off_the_default_device(work):
-    with torch.device("meta"), NoStrayTensors():
-        return work()
 
 
 def test_a_tensor_on_the_wrong_device_is_caught():

@@ -1,0 +1,28 @@
+"""Finding what a network is made of, and softening its gates."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from attacks.network.gates import SurrogateGates
+from attacks.network.structure import dense_layer, typical_input
+from tests.attacks.helpers import Stranger, target_of
+
+
+def test_structure_is_found_by_running_the_model():
+    model = Stranger()
+    dense = dense_layer(target_of(model))
+    assert (dense.layer, dense.above) == (model.first, [model.middle, model.out])
+    assert (dense.normalisation.gain == 2).all()
+    assert (typical_input(target_of(model)) == 0.25).all()
+    assert dense_layer(target_of(Stranger(activation=torch.tanh))).above is None
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_leaky_relu_keeps_its_value_and_gets_a_soft_gate(inplace):
+    z = torch.randn(20, requires_grad=True)
+    with SurrogateGates(torch.sigmoid):
+        soft = nn.LeakyReLU(0.2, inplace)(z.clone())
+    torch.testing.assert_close(soft, F.leaky_relu(z, 0.2))
+    torch.testing.assert_close(torch.autograd.grad(soft.sum(), z)[0], 0.2 + 0.8 * z.sigmoid())

@@ -1,0 +1,31 @@
+"""Row spaces, products and ranking."""
+
+import pytest
+import torch
+
+from attacks.numerics.products import FixedMatrix
+from attacks.numerics.ranking import best_first
+from attacks.numerics.rowspace import row_space
+
+
+@pytest.mark.parametrize("shape", [(200, 500), (500, 200)])
+@pytest.mark.parametrize("rank", [0, 1, 30])
+def test_row_space_finds_a_planted_rank(shape, rank):
+    rows = torch.randn(rank, shape[1])
+    space = row_space(torch.randn(shape[0], rank) @ rows + 0.1 * torch.rand(shape) - 0.05, 100)
+    assert space.rank == rank
+    assert (rows - rows @ space.basis.T @ space.basis).norm() <= 0.02 * rows.norm()
+
+
+@pytest.mark.parametrize("count", [3, 100])
+def test_both_ways_to_multiply_give_the_plain_product(count):
+    matrix, codes, values = torch.randn(5, 2, 7), torch.randn(count, 5), torch.randn(count, 2, 7)
+    fixed = FixedMatrix(matrix)
+    torch.testing.assert_close(fixed.combine(codes), torch.tensordot(codes, matrix, 1))
+    torch.testing.assert_close(fixed.project(values), values.flatten(1) @ matrix.flatten(1).T)
+
+
+def test_repeats_go_last():
+    a, b = torch.rand(2, 1, 8, 8)
+    order = best_first(torch.stack([a, a, b]), torch.tensor([2.0, 3.0, 1.0]), torch.zeros(()))
+    assert order.tolist() == [1, 2, 0]
