@@ -11,14 +11,14 @@ from bench.errors import InputError
 from bench.storage.folders import AUDIT, AUDIT_FILES, EARLIER, check_folder, holds, refuse_holding
 from bench.storage.ownership import LOCK, is_ours
 
-VERDICT = "audit.json"
+RESULT_FILE = "audit.json"
 
 
 def _is_finished(folder: Path) -> bool:
     """Whether it holds an audit that neither crashed nor was interrupted."""
-    if not is_ours(folder / VERDICT):
+    if not is_ours(folder / RESULT_FILE):
         return False
-    return bool(json.loads((folder / VERDICT).read_bytes()).get("finished", True))
+    return bool(json.loads((folder / RESULT_FILE).read_bytes()).get("finished", True))
 
 
 def _discard(folder: Path) -> None:
@@ -34,7 +34,7 @@ def _set_aside(folder: Path) -> None:
         return
     if holds(earlier, "an audit") and not _is_finished(folder):
         return _discard(folder)
-    if is_ours(earlier / VERDICT):  # or else it may hold a part of this very audit
+    if is_ours(earlier / RESULT_FILE):  # or else it may hold a part of this very audit
         _discard(earlier)
     earlier.mkdir(mode=0o700, exist_ok=True)
     for name in AUDIT_FILES:
@@ -44,7 +44,7 @@ def _set_aside(folder: Path) -> None:
 
 @contextlib.contextmanager
 def claimed(folder: Path | None) -> Iterator[None]:
-    """An earlier audit waits in a subfolder, and is deleted once a later one has finished."""
+    """Lock the folder. An earlier audit waits in a subfolder, until a later one has finished."""
     if folder is None:
         yield
         return

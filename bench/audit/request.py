@@ -1,39 +1,64 @@
-"""An audit as it was asked for, from the command line or from Python."""
+"""An audit's options. The command `audit` and `bench.audit_model` both derive theirs from here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from bench.datasets.spec import DataSpec
+from bench.flags import Flag
+from bench.models.spec import ModelSpec
+
+
+def _as_python(value: Any) -> str:
+    """Write a value as it would stand in a call. An object is shown by its class."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_as_python, value))}]"
+    if isinstance(value, Path):
+        return repr(str(value))
+    return repr(value) if isinstance(value, str | int | float) else f"<{type(value).__name__}>"
 
 
 @dataclass(frozen=True)
-class AuditRequest:
-    """`weights`, `base` and `initial` may also be live modules. docs/audit.md explains the rest."""
+class AuditRequest(DataSpec, ModelSpec):
+    """A model, its owner's files, and how to audit them."""
 
-    weights: Any
-    input_shape: Any = None
+    augment: Annotated[
+        Any,
+        Flag(
+            "What training did to each image; repeatable. By default the usual ways are tried.",
+            "crop|flip|none|FILE.py:NAME",
+            list[str],
+        ),
+    ] = ()
+    tolerate: Annotated[
+        float | None, Flag("The share of exposed files to accept; 0.05.", "RATE", float)
+    ] = None
+    attacks: Annotated[
+        Sequence[Any],
+        Flag(
+            "Use this instead of auto; repeatable. none: exposure alone.",
+            type=list[str],
+            name="--attack",
+        ),
+    ] = ()
+    plugins: Annotated[
+        Sequence[str | Path],
+        Flag(
+            "A file that registers attacks, victims or datasets; repeatable.",
+            "FILE.py",
+            list[Path],
+            "--plugin",
+        ),
+    ] = ()
+    candidates: Annotated[int | None, Flag("The most to return.", "M", int)] = None
+    time_limit: Annotated[
+        float | None, Flag("Stop then, and keep what was found.", "SECONDS", float)
+    ] = None
+    device: Annotated[str, Flag("cpu, cuda or cuda:N.")] = "cpu"
+    threads: Annotated[int | None, Flag("Threads for each job.", "N", int)] = None
     out: Path | None = None
-    mean: Any = None
-    std: Any = None
-    model: str | None = None
-    key: str | None = None
-    base: Any = None
-    initial: Any = None
-    resize: int | None = None
-    transform: Any = None
-    train_data: Path | None = None
-    control_data: Path | None = None
-    attacks: Sequence[Any] = ()
-    plugins: Sequence[Path] = ()
-    candidates: int | None = None
-    time_limit: float | None = None
-    device: str = "cpu"
-    threads: int | None = None
     quiet: bool = False
-    augment: Any = ()
-    tolerate: float | None = None
-    output: str | None = None
-    command: str | None = None
 
     @property
     def model_name(self) -> str:
@@ -42,18 +67,10 @@ class AuditRequest:
         return type(self.weights).__name__
 
     def as_a_call(self) -> str:
-        """For an audit from Python. An object is shown by its class."""
-
-        def shown(value: Any) -> str:
-            if isinstance(value, list | tuple):
-                return f"[{', '.join(map(shown, value))}]"
-            plain = isinstance(value, str | Path | int | float)
-            value = str(value) if isinstance(value, Path) else value
-            return repr(value) if plain else f"<{type(value).__name__}>"
-
-        given = (
-            f"{each.name}={shown(value)}"
-            for each in fields(self)[1:]
-            if shown(value := getattr(self, each.name)) != shown(each.default)
-        )
-        return f"bench.audit_model({', '.join([shown(self.weights), *given])})"
+        """Return the Python call that makes this request."""
+        arguments = [_as_python(self.weights)]
+        for option in fields(self)[1:]:
+            value = _as_python(getattr(self, option.name))
+            if value != _as_python(option.default):
+                arguments.append(f"{option.name}={value}")
+        return f"bench.audit_model({', '.join(arguments)})"

@@ -1,133 +1,137 @@
-"""What audit.json holds."""
+"""An audit's result, which is what audit.json holds."""
 
-from datetime import UTC, datetime
-from typing import Any
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-import numpy as np
+from pydantic import BaseModel, Field, ValidationError
 
-from bench.audit.checks.membership.epsilon import CHANCE, epsilon_at_least
-from bench.audit.checks.membership.measuring import Exposing
-from bench.audit.checks.membership.rule import Membership
-from bench.audit.checks.pictures.matching import Recovery
-from bench.audit.pages.advice import advice
-from bench.audit.pages.comparison import AUDIT_FORMAT
-from bench.audit.pages.curves import exposure_curve
-from bench.audit.request import AuditRequest
-from bench.audit.verdict import Evidence, Verdict
-from bench.errors import printable
-from bench.models.data.fit import Labelled
-from bench.models.loading import AuditedModel
-from bench.pipeline.jobs import versions
-from bench.scoring.exposure import FALSE_ALARMS
+from bench.audit.verdict import Check, CheckName, Remark, Verdict
+from bench.errors import InputError, explain
+
+AUDIT_FORMAT = 1
+Pair = Annotated[list[float], Field(min_length=2, max_length=2)]
+AttackStatus = Literal["ok", "skipped", "timeout", "interrupted", "failed"]
 
 
-def _of_labels(labelled: Labelled) -> dict[str, Any]:
-    if labelled.task == "regression":
-        return {"task": labelled.task, "accuracy": None, "explained_variance": labelled.accuracy}
-    unseen = labelled.control_accuracy
-    return {"task": labelled.task, "accuracy": labelled.accuracy, "control_accuracy": unseen}
+class AttackReport(BaseModel):
+    """How one attack ended."""
+
+    name: str
+    status: AttackStatus
+    reason: str | None = None
+    seconds: float = 0.0
+    candidates: int = 0
+    diagnostics: dict[str, Any] = {}
 
 
-def _of_matches(recovery: Recovery) -> dict[str, Any]:
-    facts = {
-        "recovered": int(recovery.matches.recovered.sum()),
-        "near_exact": int(recovery.matches.near_exact.sum()),
-        "false_recovered": int(recovery.decoys.recovered.sum()),
-        "identified": int(recovery.matches.identified.sum()),
-        "false_identified": int(recovery.decoys.identified.sum()),
-        "decoys": len(recovery.decoys.recovered),
-    }
-    if recovery.embeddings is not None:
-        facts["embeddings_recovered"] = int(recovery.embeddings.sum())
-        facts["embeddings_false_recovered"] = recovery.false_embeddings
-    return facts
+class ClassExposure(BaseModel):
+    """How many of a class's training files were scored, and how many of those are exposed."""
+
+    files: int
+    exposed: int
 
 
-def _epsilon(membership: Membership) -> float:
-    """A difference of source would count as ε, so only a leak beyond it does, less its own."""
-    main, source = membership.main, membership.source
-    # These chances allow for an uneven mix of classes, and the bound does not.
-    if min(main.chance, main.auc_chance) > CHANCE or source and not membership.leaks:
-        return 0.0
-    least = epsilon_at_least(main.members, main.controls, max(1, membership.tried))
-    alone = epsilon_at_least(source.exposure.members, source.exposure.controls) if source else 0
-    return round(max(0.0, least - alone), 2)
+class AuditResult(BaseModel):
+    """The verdict, its grounds and its figures. A field that was never set is not written.
 
+    Earlier releases wrote fewer keys, so nearly every field has a default.
+    """
 
-def _of_exposure(exposing: Exposing, membership: Membership) -> dict[str, Any]:
-    main, loss = membership.main, membership.loss
-    exposed, by_loss = (int((exposing.shares(e) > 1 - FALSE_ALARMS).sum()) for e in (main, loss))
-    return {
-        "tolerate": membership.tolerate,
-        "exposure_method": membership.method,
-        "exposure_files": len(main.members),
-        "exposure_controls": len(main.controls),
-        "exposed": exposed,
-        "exposure_rate": main.interval and main.rate,
-        "exposure_interval": main.interval and list(main.interval),
-        "exposure_auc": main.auc,
-        "epsilon_at_least": _epsilon(membership),
-        "loss_exposed": by_loss,
-        "loss_exposure_rate": loss.interval and loss.rate,
-        "loss_auc": loss.auc,
-        "source_auc": membership.source and membership.source.exposure.auc,
-        "exposure_by_class": _by_class(exposing, main.shares),
-        "exposure_curve": exposure_curve(main.shares, main.worth),
-        "loss_exposure_curve": exposure_curve(loss.shares, loss.worth),
-    }
+    format: int
+    verdict: Verdict | None  # None only for the first release, which gave none
+    finished: bool = True  # False after a crash or Ctrl-C
+    headline: str = ""
+    found: list[CheckName] | None = None  # what leaks, the worst first
+    checks: dict[CheckName, Check] = {}
+    remarks: list[Remark] = []
+    reasons: list[str] = []  # the remarks' texts
+    advice: list[str] = []
+    assumptions: list[str] = []
 
+    # What was audited, and how.
+    model: str | None = None
+    date: str | None = None
+    command: str | None = None
+    weights_sha256: str | None = None
+    fine_tuned: bool = False
+    start_rewound: bool = False
+    versions: dict[str, Any] = {}
+    device: str | None = None
+    seconds: float | None = None
 
-def _by_class(exposing: Exposing, shares: np.ndarray) -> dict[str, dict[str, int]]:
-    assert exposing.labelled
-    classes, scored = exposing.labelled.classes[: len(shares)], np.isfinite(shares)
-    return {
-        printable(exposing.labelled.names.get(each, str(each))): {
-            "files": int((own := scored & (classes == each)).sum()),
-            "exposed": int((shares[own] > 1 - FALSE_ALARMS).sum()),
-        }
-        for each in np.unique(classes[scored]).tolist()
-    }
+    # The attacks.
+    attacks: list[AttackReport] = []
+    candidates: int | None = None
+    confident: int = 0
+    agreed: int = 0
 
+    # The owner's files, and the model's fit to their labels.
+    files: int | None = None
+    distinct_files: int | None = None
+    controls: int | None = None
+    near_copies: int | None = None
+    unread: list[str] = []
+    train_data_sha256: str | None = None
+    control_data_sha256: str | None = None
+    task: str | None = None
+    accuracy: float | None = None
+    control_accuracy: float | None = None
+    explained_variance: float | None = None
 
-def _assumptions(audited: AuditedModel, evidence: Evidence) -> list[str]:
-    found, exposing, lines = evidence.found, evidence.exposing, list(audited.assumptions)
-    for part in (evidence.data, exposing and exposing.labelled):
-        lines += part.notes if part else []
-    lines += exposing.views if exposing else []
-    if evidence.survey and not (found and any("notes" in a["diagnostics"] for a in found.attacks)):
-        lines += [f"auto: {note}." for note in evidence.survey.notes]
-    for attack in found.attacks if found else ():
-        notes = str(attack["diagnostics"].get("notes", "")).splitlines()
-        lines += [f"{attack['name']}: {note}." for note in notes]
-    return lines
+    # The candidates' matches. Those that are "false" are the decoys'.
+    recovered: int | None = None
+    near_exact: int | None = None
+    identified: int | None = None
+    decoys: int | None = None
+    false_recovered: int | None = None
+    false_identified: int | None = None
+    embeddings_recovered: int | None = None
+    embeddings_false_recovered: int | None = None
 
+    # Membership.
+    tolerate: float | None = None
+    exposure_method: str | None = None
+    exposure_files: int | None = None
+    exposure_controls: int | None = None
+    exposed: int | None = None
+    exposure_rate: float | None = None
+    exposure_interval: Pair | None = None
+    exposure_auc: float | None = None
+    epsilon_at_least: float | None = None
+    loss_exposed: int | None = None
+    loss_exposure_rate: float | None = None
+    loss_auc: float | None = None
+    source_auc: float | None = None
+    exposure_by_class: dict[str, ClassExposure] = {}
+    exposure_curve: list[Pair] = []
+    loss_exposure_curve: list[Pair] = []
 
-def facts_of(
-    request: AuditRequest, audited: AuditedModel, evidence: Evidence, verdict: Verdict
-) -> dict[str, Any]:
-    found, exposing, survey = evidence.found, evidence.exposing, evidence.survey
-    facts: dict[str, Any] = {
-        "format": AUDIT_FORMAT,
-        "verdict": verdict.word,
-        "finished": evidence.finished,
-        "headline": verdict.headline,
-        "found": verdict.found,
-        "reasons": list(map(printable, verdict.reasons)),
-        "advice": [],
-        "assumptions": list(map(printable, _assumptions(audited, evidence))),
-        "model": printable(request.model_name),
-        "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": printable(request.command or request.as_a_call()),
-        "weights_sha256": audited.sha256,
-        "fine_tuned": audited.target.base_model is not None,
-        "start_rewound": bool(survey and survey.start or found and found.start),
-        "attacks": found.attacks if found else [],
-        "candidates": len(found.images) if found else 0,
-        "confident": found.confident if found else 0,
-        "agreed": found.images_agreed if found else 0,
-    }
-    facts |= evidence.data.facts if evidence.data else {}
-    facts |= _of_labels(exposing.labelled) if exposing and exposing.labelled else {}
-    facts |= _of_matches(evidence.recovery) if evidence.recovery else {}
-    facts |= _of_exposure(exposing, exposing.membership) if exposing and exposing.membership else {}
-    return facts | {"advice": advice(facts), "versions": versions(), "device": request.device}
+    def leaks(self, kind: CheckName) -> bool:
+        return kind in (self.found or ())
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def to_json(self) -> str:
+        """Return the text of audit.json, in which NaN and infinity are null."""
+        strict = json.loads(json.dumps(self.to_dict()), parse_constant=lambda _: None)
+        return json.dumps(strict, indent=2) + "\n"
+
+    @classmethod
+    def read(cls, path: Path) -> "AuditResult":
+        """Read the audit.json of this release or of an earlier one."""
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] > AUDIT_FORMAT:
+                raise InputError(f"{path} was written by a newer trainrecon; upgrade to read it")
+            return cls.model_validate(stored)
+        except InputError:
+            raise
+        except OSError:
+            raise InputError(f"{path.parent} holds no {path.name}, so no verdict") from None
+        except ValidationError as error:
+            why = explain(error, "key", cls.model_fields)
+        except (ValueError, KeyError, TypeError):
+            why = "it is no JSON object with a number for the key 'format'"
+        raise InputError(f"{path} is not an audit's: {why}")

@@ -1,22 +1,43 @@
 """The command `audit`."""
 
+import inspect
 import shlex
 import sys
 import time
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 import typer
 
-from bench.cli.options import Device, Plugins, Threads, option
+from bench.audit.request import AuditRequest
+from bench.audit.verdict import Verdict
+from bench.cli.options import option
 from bench.errors import InputError, unknown
 from bench.terminal import say, show_table, warn
 
-VERDICTS = ("leaks", "suspect", "nothing-found", "inconclusive")
-Text = str | None
-Count = int | None
-File = Path | None
-Many = list[str] | None
+VERDICTS = get_args(Verdict)
+
+
+def _request_options() -> list[inspect.Parameter]:
+    """Return a parameter, as typer reads it, for each field of the request that has a flag."""
+    parameters = []
+    for field in fields(AuditRequest):
+        for flag in getattr(field.type, "__metadata__", ()):
+            names = [flag.name] if flag.name else []
+            default = field.default or None
+            declared = typer.Option(
+                *names, help=flag.help, metavar=flag.metavar, show_default=bool(default)
+            )
+            parameters.append(
+                inspect.Parameter(
+                    field.name,
+                    inspect.Parameter.KEYWORD_ONLY,
+                    default=default,
+                    annotation=Annotated[flag.type | None, declared],
+                )
+            )
+    return parameters
 
 
 def audit(
@@ -24,53 +45,12 @@ def audit(
         Path, typer.Argument(help="A state dict, safetensors, ONNX, or a Hugging Face folder.")
     ],
     out: Annotated[Path, option("Output folder.", metavar="DIR")],
-    input_shape: Annotated[Text, option("Of the images sought: 3x32x32.", metavar="CxHxW")] = None,
-    mean: Annotated[Text, option("Taken from pixels in [0, 1].", metavar="VALUES|FILE.npy")] = None,
-    std: Annotated[Text, option("Then divides them.", metavar="VALUES")] = None,
-    resize: Annotated[Count, option("The model sees them at S x S.", metavar="S")] = None,
-    model: Annotated[
-        Text, option("file.py:factory, timm:NAME, torchvision:NAME or hf:NAME.", metavar="SPEC")
-    ] = None,
-    key: Annotated[
-        Text, option("Which of the file's state dicts, such as its EMA weights.")
-    ] = None,
-    output: Annotated[
-        Text, option("Which of several outputs has the logits.", metavar="NAME")
-    ] = None,
-    base: Annotated[Text, option("The public model that was tuned.", metavar="SPEC|FILE")] = None,
-    initial: Annotated[File, option("Your copy of the starting weights.", metavar="FILE")] = None,
-    train_data: Annotated[File, option("An .npz or a folder, to score against.")] = None,
-    control_data: Annotated[File, option("Images that the model never saw.")] = None,
-    transform: Annotated[
-        Text,
-        option(
-            "How files get the shape; by default the model's own way, or crop.",
-            metavar="crop|squash|FILE.py:NAME",
-        ),
-    ] = None,
-    augment: Annotated[
-        Many,
-        option(
-            "What training did to each image; repeatable. By default the usual ways are tried.",
-            metavar="crop|flip|none|FILE.py:NAME",
-        ),
-    ] = None,
-    tolerate: Annotated[
-        float | None, option("The share of exposed files to accept; 0.05.", metavar="RATE")
-    ] = None,
-    attacks: Annotated[
-        Many, option("Use this instead of auto; repeatable. none: exposure alone.", "--attack")
-    ] = None,
-    plugins: Plugins = None,
-    candidates: Annotated[Count, option("The most to return.", metavar="M")] = None,
-    time_limit: Annotated[
-        float | None, option("Stop then, and keep what was found.", metavar="SECONDS")
-    ] = None,
+    *,
     fail_on: Annotated[
-        Many, option(f"Exit with 3 on {', '.join(VERDICTS)}; repeatable.", metavar="VERDICT")
+        list[str] | None,
+        option(f"Exit with 3 on {', '.join(VERDICTS)}; repeatable.", metavar="VERDICT"),
     ] = None,
-    device: Device = "cpu",
-    threads: Threads = None,
+    **options: Any,
 ) -> None:
     """Show what a checkpoint gives away. Needs no training data."""
     started = time.monotonic()
@@ -80,41 +60,24 @@ def audit(
 
         with claimed(out):  # so that no earlier verdict is taken for this audit's
             raise InputError(f"--fail-on: {unknown('verdict', word, VERDICTS)}")
-    from bench.audit.request import AuditRequest
-    from bench.audit.run import audit as perform
+    from bench.audit import run
 
-    request = AuditRequest(
-        weights=weights,
-        input_shape=input_shape,
-        out=out,
-        mean=mean,
-        std=std,
-        model=model,
-        key=key,
-        output=output,
-        base=base,
-        initial=initial,
-        resize=resize,
-        transform=transform,
-        augment=augment or (),
-        tolerate=tolerate,
-        train_data=train_data,
-        control_data=control_data,
-        attacks=attacks or (),
-        plugins=plugins or (),
-        candidates=candidates,
-        time_limit=time_limit,
-        device=device,
-        threads=threads,
-        command=shlex.join(["trainrecon", *sys.argv[1:]]),
-    )
+    given = {name: value for name, value in options.items() if value is not None}
+    command = shlex.join(["trainrecon", *sys.argv[1:]])
     try:
-        result = perform(request, started)
+        done = run.audit(AuditRequest(weights, out=out, **given), command, started)
     except KeyboardInterrupt:
         raise typer.Exit(130) from None
-    if result.verdict in failing:
+    if done.verdict in failing:
         raise typer.Exit(3)
-    raise typer.Exit(0 if result.summary["finished"] else 1)
+    raise typer.Exit(0 if done.result.finished else 1)
+
+
+# Typer reads a command's options from its signature, so the request's take the place of **options.
+_weights, _out, _fail_on, _ = inspect.signature(audit).parameters.values()
+audit.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [_weights, _out, *_request_options(), _fail_on]
+)
 
 
 def names_an_audit(folders: list[Path]) -> bool:

@@ -1,4 +1,4 @@
-"""Images and labels as people store them, brought to one form or refused with the cause."""
+"""Images as people store them, brought to one form or refused with the cause."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,13 +9,14 @@ from bench.datasets.stack import Pixels
 from bench.errors import InputError
 from bench.limits import MAX_IMAGE_VALUES, MIN_IMAGE_SIDE
 
-BATCH_VALUES = 2**21
+BATCH_VALUES = 2**21  # in one batch of images
 MOST_CHANNELS = 4  # RGBA
 DEPTHS = (8, 10, 12, 14, 16)  # the bits that cameras and scanners fill
 ROUNDING = 1e-3  # how far a float image may stray outside [0, 1]
 
 
 def check_image_shape(shape: tuple[int, ...], scored: bool = True) -> None:
+    """Refuse a shape that is too large or, if its images will be `scored`, too small."""
     channels, height, width = shape
     if channels * height * width > MAX_IMAGE_VALUES:
         raise InputError(
@@ -52,18 +53,19 @@ def _channels_first(images: np.ndarray) -> np.ndarray:
 
 
 def parts(images: Pixels) -> Iterator[np.ndarray]:
-    """The images as they are, a few at a time."""
+    """Yield the images unchanged, a few at a time."""
     step = max(1, BATCH_VALUES // max(1, int(np.prod(images.shape[1:]))))
     return (images[start : start + step] for start in range(0, len(images), step))
 
 
 def extremes(images: Pixels) -> tuple[float, float]:
+    """Return the least and the greatest value of all the images."""
     ends = np.array([(part.min(), part.max()) for part in parts(images)])
     return float(ends.min()), float(ends.max())
 
 
 def full_scale(images: Pixels) -> int:
-    """The value that stands for white in these images, judged from all of them together."""
+    """Return the value that stands for white, judged from all the images together."""
     if images.dtype.kind not in "biuf":
         raise InputError(f"images must be numbers, not {images.dtype}")
     low, high = extremes(images)
@@ -83,14 +85,14 @@ def full_scale(images: Pixels) -> int:
 
 
 def scaled(images: np.ndarray, white: int) -> np.ndarray:
-    """uint8, or float32 in [0, 1]."""
+    """Return the images as uint8 if `white` is 255, and otherwise as float32 in [0, 1]."""
     if white == 255:
         return images if images.dtype == np.uint8 else images.round().astype(np.uint8)
     return (images.astype(np.float32) / np.float32(white)).clip(0, 1)
 
 
 def _unflattened(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Colours lie first or last in a row. The true order gives the smoother pictures."""
+    """Shape flat rows as images, with the colours first or last: whichever is smoother."""
     channels, height, width = shape
     last = rows.reshape(-1, height, width, channels).transpose(0, 3, 1, 2)
 
@@ -102,7 +104,10 @@ def _unflattened(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def arranged(raw: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    """N×C×H×W with C of 1 or 3. Alpha is dropped, as in training. Flat rows need a `shape`."""
+    """Return N×C×H×W images, with C of 1 or 3.
+
+    Alpha is dropped, as in training. Flat rows need a `shape`.
+    """
     images = np.asarray(raw)
     if not images.size:
         raise InputError("there are no images")
@@ -113,42 +118,22 @@ def arranged(raw: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
 
 
 def tidy_images(raw: Any) -> np.ndarray:
-    """Images in any usual layout and scale, as N×C×H×W in uint8 or float32."""
+    """Bring images of any usual layout and scale to N×C×H×W, in uint8 or float32."""
     images = arranged(raw)
     check_image_shape(images.shape[1:])
     return scaled(images, full_scale(images))
 
 
 def as_pixels(images: np.ndarray) -> np.ndarray:
-    """Tidy images as contiguous float32 in [0, 1]."""
+    """Convert tidy images to contiguous float32 in [0, 1]."""
     pixels = np.ascontiguousarray(images, dtype=np.float32)
     return pixels / 255 if images.dtype == np.uint8 else pixels
 
 
 def batches(images: Pixels) -> Iterator[np.ndarray]:
-    """Tidy images as pixels, a few at a time, so that no float copy of them all is made."""
+    """Yield tidy images as pixels, a few at a time, so that no float copy of them all is made."""
     return map(as_pixels, parts(images))
 
 
 def mean_image(images: Pixels) -> np.ndarray:
     return np.asarray(sum(each.sum(0) for each in batches(images))) / np.float32(len(images))
-
-
-def tidy_labels(raw: Any, count: int) -> np.ndarray:
-    """One whole number or name per image."""
-    labels = np.asarray(raw)
-    if labels.ndim == 2 and 1 in labels.shape:
-        labels = labels.ravel()
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
-        labels = labels.argmax(1)
-    if labels.ndim != 1:
-        raise InputError(f"labels of shape {labels.shape} are not one class per image")
-    if len(labels) != count:
-        raise InputError(
-            f"images and labels differ in length: {count} images, {len(labels)} labels"
-        )
-    if labels.dtype.kind in "SU":
-        return labels.astype(str)
-    if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all() or (labels % 1).any():
-        raise InputError("labels must be whole numbers or names")
-    return labels.astype(np.int64)

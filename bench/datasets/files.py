@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 
 from bench.datasets.arrays import as_pixels, check_image_shape, full_scale, scaled
 from bench.datasets.fitting import Transform, fitted
-from bench.datasets.formats import check_size
+from bench.datasets.formats import check_unpacked_size
 from bench.datasets.stack import Spool, Stack
 from bench.errors import InputError
 from bench.limits import MAX_IMAGE_VALUES
@@ -35,17 +35,14 @@ TURNS = {  # for each EXIF orientation
 
 @dataclass(frozen=True)
 class ImageFiles:
-    """`raw` has the files' own values. `turned` marks those with an EXIF orientation.
+    """What was read of a folder."""
 
-    `untouched` counts the files that there was no time for.
-    """
-
-    raw: Stack
+    raw: Stack  # with the files' own values
     names: list[str]
-    turned: np.ndarray
+    turned: np.ndarray  # marks the files with an EXIF orientation
     resized: int
-    unread: list[str]
-    untouched: int
+    unread: list[str]  # each with its cause
+    skipped: int  # files that there was no time for
 
     @property
     def classes(self) -> list[str] | None:
@@ -55,7 +52,7 @@ class ImageFiles:
 
 
 def some_names(names: list[str]) -> str:
-    """The end of a message about these files, which names a few of them only on a terminal."""
+    """Return the end of a message, which names a few of these files only on a terminal."""
     if not (names and is_watched()):
         return ""
     more = f", and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else ""
@@ -63,7 +60,7 @@ def some_names(names: list[str]) -> str:
 
 
 def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Links are followed, except those that lead back up."""
+    """Yield every file under a folder. Links are followed, except those that lead back up."""
     if (real := folder.resolve()) in above:
         return
     try:
@@ -84,7 +81,10 @@ def _listed(folder: Path) -> list[Path]:
 def _opened(
     folder: Path, files: Iterable[Path], unread: list[str]
 ) -> Iterator[tuple[str, Image.Image]]:
-    """Files are told by their content, not by their suffix."""
+    """Yield each image with its name, and add the other files to `unread`.
+
+    Files are told by their content, and not by their suffix.
+    """
     for file in files:
         name = file.relative_to(folder)
         if any(part.startswith((".", "__MACOSX")) for part in name.parts):
@@ -106,10 +106,15 @@ def _opened(
 
 
 def natural_shape(folder: Path, side: int | None) -> tuple[int, ...]:
-    """Colour if any file is. The files' own size, if they share one and no `side` is given."""
+    """Choose a shape for a folder's images.
+
+    It has colour if any file does, and the files' own size if they share one and no `side` is
+    given.
+    """
     opened = _opened(folder, _listed(folder), [])
     kinds = {(image.size, Image.getmodebase(image.mode)) for _, image in opened}
-    channels, sizes = 1 if all(base == "L" for _, base in kinds) else 3, {size for size, _ in kinds}
+    channels = 1 if all(base == "L" for _, base in kinds) else 3
+    sizes = {size for size, _ in kinds}
     width, height = sizes.pop() if len(sizes) == 1 and not side else (side or USUAL_SIDE,) * 2
     if not side and channels * height * width > MAX_IMAGE_VALUES:
         height = width = USUAL_SIDE
@@ -117,7 +122,7 @@ def natural_shape(folder: Path, side: int | None) -> tuple[int, ...]:
 
 
 def _decoded(image: Image.Image) -> tuple[Image.Image, Image.Transpose | None, bool]:
-    """Its first frame, the turn that EXIF asks for, and whether it may have more frames.
+    """Return the first frame, the turn that EXIF asks for, and whether more frames may follow.
 
     Training reads a file whose metadata or later frames are damaged, and so does this.
     """
@@ -144,7 +149,7 @@ def read_files(
     end: float = math.inf,
     streamed: bool = False,
 ) -> ImageFiles:
-    """Every image under a folder, at that shape. `upright` obeys each file's EXIF orientation.
+    """Read every image under a folder, at that shape. `upright` obeys EXIF orientations.
 
     Reading stops after `most` files or at the time `end`, and has then taken a random sample.
     """
@@ -173,7 +178,7 @@ def read_files(
         names.append(name)
         turned.append(turn is not None)
         resized += (picture.height, picture.width) != shape[1:]
-        check_size(folder, images.size, streamed)
+        check_unpacked_size(folder, images.size, streamed)
         tick()
         if time.monotonic() > end or len(names) == most:
             break
@@ -185,15 +190,9 @@ def read_files(
 
 
 def _stacked(images: Spool) -> Stack:
-    """Files of several depths are brought to floats, each depth by a scale of its own."""
-    stack, kinds = images.stack(), [kind for _, _, kind in images.entries]
+    """Stack the images. Files of several depths become floats, each depth by its own scale."""
+    stack, kinds = images.stack(), [entry.given for entry in images.entries]
     if len(set(kinds)) == 1:
         return stack
     white = {k: full_scale(stack.take([each == k for each in kinds])) for k in set(kinds)}
     return Stack.of(as_pixels(scaled(stack[[i]], white[kind])) for i, kind in enumerate(kinds))
-
-
-def read_folder(folder: Path, shape: tuple[int, ...]) -> tuple[np.ndarray, list[str]]:
-    """A folder's pixels in [0, 1], and each image's path in it."""
-    files = read_files(folder, shape)
-    return as_pixels(scaled(files.raw[:], full_scale(files.raw))), files.names

@@ -25,7 +25,7 @@ class ForBytes:
 
 
 def resized(image: Image.Image, height: int, width: int, crop: bool) -> Image.Image:
-    """Rounded as torchvision's Resize and CenterCrop round, so that the pixels are training's."""
+    """Crop or squash to that size, rounding as torchvision does, so the pixels are training's."""
     across, down = width, height
     if crop and image.width * height > image.height * width:
         across = image.width * height // image.height
@@ -37,7 +37,7 @@ def resized(image: Image.Image, height: int, width: int, crop: bool) -> Image.Im
 
 
 def fitted(image: Image.Image, shape: tuple[int, ...], transform: Transform) -> np.ndarray:
-    """(C, H, W), with the file's own values: the scale is judged later, from all the files."""
+    """Return the image as (C, H, W), with its own values: the scale is judged from all files."""
     channels, height, width = shape
     deep = image.mode.startswith(("I", "F"))
     whole = deep and image.mode != "F" and np.asarray(image).min() >= 0
@@ -69,7 +69,7 @@ def pillow_images(images: np.ndarray) -> list[Image.Image]:
 def fitted_array(
     images: np.ndarray, shape: tuple[int, ...], transform: Transform, always: bool = False
 ) -> np.ndarray:
-    """Arranged images at that shape. Unless `always`, those of its size are not transformed."""
+    """Bring N×C×H×W images to that shape. Those of its size are transformed only if `always`."""
     if images.shape[1:] == shape and not always:
         return images
     if images.shape[2:] == shape[1:] and not always and (images == images[:, :1]).all():

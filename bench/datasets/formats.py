@@ -9,12 +9,14 @@ from bench.limits import MAX_DATASET_BYTES, MAX_STREAMED_BYTES
 FROM_KERAS = 'Export a model to ONNX, as in model.export("model.onnx", format="onnx")'
 
 
-def check_size(path: Path, size: int, streamed: bool = False) -> None:
+def check_unpacked_size(path: Path, size: int, streamed: bool = False) -> None:
+    """Refuse images that unpack to more bytes than the limit."""
     if size > (most := MAX_STREAMED_BYTES if streamed else MAX_DATASET_BYTES):
         raise InputError(f"{path} unpacks to more than the limit of {most >> 30} GiB")
 
 
 def refuse_foreign(path: Path) -> None:
+    """Refuse a file in a format that is known and not read, and say how to convert it."""
     with path.open("rb") as file:
         start = file.read(64)
     if start.startswith(b"version https://git-lfs"):

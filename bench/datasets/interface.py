@@ -19,14 +19,14 @@ class Dataset(BaseModel, ABC):
 
     @abstractmethod
     def load(self) -> tuple[Any, Any]:
-        """Arrays of images and of their labels, in any form that an `.npz` file may hold."""
+        """Return arrays of images and of their labels, in any form that an `.npz` may hold."""
 
     def load_near(self, side: int) -> tuple[Any, Any]:
-        """`load`, for a victim that resizes to `side`. Files may then be read at that size."""
+        """Load for a victim that resizes to `side`. Files may then be read at that size."""
         return self.load()
 
     def origin(self) -> str:
-        """Where the images come from, for the results."""
+        """Say where the images come from, for the results."""
         return "plugin"
 
 

@@ -1,17 +1,38 @@
-"""What the model was trained to give, as its labels show: a class, several labels, or numbers."""
+"""Labels as people store them, and the task that they show."""
 
 import contextlib
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from bench.datasets.arrays import tidy_labels
-from bench.models.loading import AuditedModel
-from bench.models.network import Task
+from bench.errors import InputError
+
+# One class for each image, several labels for each, or numbers to predict.
+Task = Literal["classification", "multi-label", "regression"]
+
+
+def tidy_labels(raw: Any, count: int) -> np.ndarray:
+    """Return one whole number or name for each of `count` images."""
+    labels = np.asarray(raw)
+    if labels.ndim == 2 and 1 in labels.shape:
+        labels = labels.ravel()
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    if labels.ndim != 1:
+        raise InputError(f"labels of shape {labels.shape} are not one class per image")
+    if len(labels) != count:
+        raise InputError(
+            f"images and labels differ in length: {count} images, {len(labels)} labels"
+        )
+    if labels.dtype.kind in "SU":
+        return labels.astype(str)
+    if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all() or (labels % 1).any():
+        raise InputError("labels must be whole numbers or names")
+    return labels.astype(np.int64)
 
 
 def tidy_targets(raw: Any, count: int) -> np.ndarray:
-    """A class for each image; or N×K booleans, for several labels; or N×K floats."""
+    """Return a class for each image, or N×K booleans (several labels), or N×K floats."""
     labels = np.asarray(raw)
     rows = labels.ndim in (1, 2) and len(labels) == count and labels.dtype.kind in "biuf"
     if rows and np.isfinite(labels).all():
@@ -25,19 +46,20 @@ def tidy_targets(raw: Any, count: int) -> np.ndarray:
 
 
 def as_numbers(labels: np.ndarray | None) -> np.ndarray | None:
-    """N×K floats. Folders may be named by a number, such as an age."""
+    """Return the labels as N×K floats, or None. A folder's name may be a number, such as an age."""
     with contextlib.suppress(ValueError):
         if labels is not None and np.isfinite(numbers := labels.astype(np.float32)).all():
             return numbers.reshape(len(labels), -1)
     return None
 
 
-def task_of(labels: np.ndarray | None, audited: AuditedModel) -> Task:
+def task_of(labels: np.ndarray | None, outputs: int, stated: Task | None) -> Task:
+    """Tell the task from the labels, the model's number of outputs and what its files state."""
     if labels is None:
-        return audited.task or "classification"
+        return stated or "classification"
     if labels.ndim == 2:
         return "multi-label" if labels.dtype == bool else "regression"
-    if audited.outputs == 1 and as_numbers(labels) is not None:
+    if outputs == 1 and as_numbers(labels) is not None:
         many = len(np.unique(labels)) > 2
-        return "regression" if many or audited.task == "regression" else "classification"
+        return "regression" if many or stated == "regression" else "classification"
     return "classification"

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from bench.datasets.formats import check_size, refuse_foreign
+from bench.datasets.formats import check_unpacked_size, refuse_foreign
 from bench.datasets.stack import IN_MEMORY, Pixels, Stack
 from bench.errors import InputError, describe
 
-LABELS = re.compile(r"label|target|class|(^|_)y(_|$)|^arr_1$", re.IGNORECASE)
-PARTS = {"train": ("train",), "control": ("test", "val", "control", "unseen")}
+LABEL_KEYS = re.compile(r"label|target|class|(^|_)y(_|$)|^arr_1$", re.IGNORECASE)
+PART_WORDS = {"train": ("train",), "control": ("test", "val", "control", "unseen")}
 
 
 @dataclass(frozen=True)
 class Arrays:
-    """`unlabelled` says why there are no labels, if there are none."""
+    """The images under `key`, and their labels. Without labels, `unlabelled` says why."""
 
     key: str
     images: Pixels
@@ -28,14 +28,14 @@ class Arrays:
     unlabelled: str = ""
 
 
-def _one_of(keys: list[str], usual: str, part: str) -> list[str]:
-    """Those that bear the usual name, or else the name of the part that is wanted."""
-    named = ([key for key in keys if word in key.lower()] for word in PARTS[part])
+def _likeliest(keys: list[str], usual: str, part: str) -> list[str]:
+    """Keep the keys that bear the usual name, or else the name of the part that is wanted."""
+    named = ([key for key in keys if word in key.lower()] for word in PART_WORDS[part])
     return [usual] if usual in keys else next(filter(None, named), keys)
 
 
 def _streamed(archive: zipfile.ZipFile, path: Path, key: str) -> Stack | None:
-    """A large array of numbers, an image at a time."""
+    """Read a large array of numbers an image at a time. Return None for any other array."""
     name = f"{key}.npy"
     if name not in archive.namelist() or (size := archive.getinfo(name).file_size) < IN_MEMORY:
         return None
@@ -46,7 +46,7 @@ def _streamed(archive: zipfile.ZipFile, path: Path, key: str) -> Stack | None:
                 step = math.prod(shape) * kind.itemsize
                 rows = (np.frombuffer(file.read(step), kind) for _ in range(count))
                 return Stack.of(row.reshape(1, *shape) for row in rows)
-    check_size(path, size)
+    check_unpacked_size(path, size)
     return None
 
 
@@ -59,10 +59,10 @@ def _find(arrays: Any, path: Path, part: str, streamed: bool) -> Arrays:
                 return None
             raise
 
-    others = [key for key in arrays.files if not LABELS.search(key)]
+    others = [key for key in arrays.files if not LABEL_KEYS.search(key)]
     found = {
         key: (_streamed(arrays.zip, path, key) if streamed else None) or readable(key)
-        for key in _one_of(others, "images", part)
+        for key in _likeliest(others, "images", part)
     }
     keys = [key for key, array in found.items() if array is None or len(array.shape) > 1]
     if len(keys) != 1:
@@ -74,7 +74,7 @@ def _find(arrays: Any, path: Path, part: str, streamed: bool) -> Arrays:
             f"{path}: {keys[0]!r} holds Python objects, which only a pickle could read; "
             "save one array of numbers, or a folder of images"
         )
-    names = _one_of([key for key in arrays.files if LABELS.search(key)], "labels", part)
+    names = _likeliest([key for key in arrays.files if LABEL_KEYS.search(key)], "labels", part)
     if len(names) != 1:
         return Arrays(keys[0], images, None, f"it has no array 'labels', only {arrays.files}")
     pickled = f"{names[0]!r} holds Python objects, which only a pickle could read: use .astype(str)"
@@ -82,13 +82,15 @@ def _find(arrays: Any, path: Path, part: str, streamed: bool) -> Arrays:
 
 
 def read_npz(path: Path, part: str = "train", streamed: bool = False) -> Arrays:
-    """If the file holds a training and a test set, `part` chooses: "train" or "control"."""
+    """Read images and labels. If the file has a training and a test set, `part` chooses."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     try:
         refuse_foreign(path)
         with zipfile.ZipFile(path) as archive:
-            check_size(path, sum(member.file_size for member in archive.infolist()), streamed)
+            check_unpacked_size(
+                path, sum(member.file_size for member in archive.infolist()), streamed
+            )
         with np.load(path) as arrays:
             return _find(arrays, path, part, streamed)
     except InputError:

@@ -1,53 +1,55 @@
 """Which of the model's outputs each class name stands for."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
+from natsort import natsort_keygen, ns
 from scipy.optimize import linear_sum_assignment
 
 Numbering = dict[str, int]
-# A numbering that is read off the model's answers must hold for so many files that played no part.
-LEARNED_ACCURACY, FEWEST_HELD_OUT = 0.85, 10
-
-
-def _natural(name: str) -> list[int | str]:
-    """As timm's datasets sort: without case, and 9 before 10."""
-    return [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", name.lower())]
+natural_key = natsort_keygen(alg=ns.IGNORECASE)  # sorts "class2" before "class10"
+LEARNED_ACCURACY = 0.85  # that a numbering which is read off the model's predictions must reach
+FEWEST_HELD_OUT = 10  # files that must bear it out, having played no part in finding it
 
 
 def usual_numberings(names: list[str], classes: int, known: list[str]) -> Iterator[Numbering]:
-    """The model's own names; numbers as they stand; and the orders that libraries sort in."""
+    """Yield the model's `known` names, numbers as they stand, and the orders of libraries."""
     if set(names) <= set(known):
         yield {name: index for index, name in enumerate(known)}
     numbers = all(name.removeprefix("-").isdecimal() for name in names)
     if numbers and all(0 <= int(name) < classes for name in names):
         yield {str(number): number for number in range(classes)} | {n: int(n) for n in names}
     if len(names) == classes:
-        for key in (None, int if numbers else str.lower, _natural):
+        for key in (None, int if numbers else str.lower, natural_key):
             yield {name: index for index, name in enumerate(sorted(names, key=key))}
 
 
-def _assigned(rows: np.ndarray, guessed: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def _best_assignment(rows: np.ndarray, predicted: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Give each class name the output that most of its files get, one to one."""
     counts = np.zeros(shape)
-    np.add.at(counts, (rows, guessed), 1)
+    np.add.at(counts, (rows, predicted), 1)
     return linear_sum_assignment(counts, maximize=True)[1]
 
 
-def unusual_numbering(given: list[str], guessed: np.ndarray, classes: int) -> Numbering | None:
-    """For a list of the trainer's own, or a class that has no files. It must fit nearly all."""
+def unusual_numbering(given: list[str], predicted: np.ndarray, classes: int) -> Numbering | None:
+    """Read a numbering off the model's predictions, if one fits nearly all the files.
+
+    The trainer may have had a list of their own, or a class that has no files.
+    """
     names, rows = np.unique(given, return_inverse=True)
     if not 1 < len(names) <= classes:
         return None
     for first in {0, classes - len(names)}:  # a stray folder, hidden or empty, took a number
-        if np.mean(first + rows == guessed) >= LEARNED_ACCURACY and len(given) >= FEWEST_HELD_OUT:
+        if np.mean(first + rows == predicted) >= LEARNED_ACCURACY and len(given) >= FEWEST_HELD_OUT:
             return {name: first + index for index, name in enumerate(names.tolist())}
     shape, odd = (len(names), classes), rows.argsort(kind="stable").argsort() % 2 == 1
     right = sum(
-        (_assigned(rows[half], guessed[half], shape)[rows[~half]] == guessed[~half]).sum()
+        (
+            _best_assignment(rows[half], predicted[half], shape)[rows[~half]] == predicted[~half]
+        ).sum()
         for half in (odd, ~odd)
     )
-    blind = np.bincount(rows).max() / len(rows)  # what one answer for all would get
+    blind = np.bincount(rows).max() / len(rows)  # what one prediction for all would get
     if right < max(FEWEST_HELD_OUT, (blind + LEARNED_ACCURACY * (1 - blind)) * len(rows)):
         return None
-    return dict(zip(names.tolist(), _assigned(rows, guessed, shape).tolist(), strict=True))
+    return dict(zip(names.tolist(), _best_assignment(rows, predicted, shape).tolist(), strict=True))

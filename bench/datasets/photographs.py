@@ -5,7 +5,8 @@ from typing import Any
 from bench.datasets.interface import Dataset, register_dataset
 
 SOURCES = ("astronaut", "chelsea", "coffee", "rocket")  # in the public domain, or under CC0
-COUNT, SIDE = 240, 224
+COUNT = 240
+SIDE = 224
 ZOOM = (0.4, 0.8)  # a crop's side, as a share of its photograph's shorter one
 
 

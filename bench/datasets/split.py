@@ -6,18 +6,23 @@ from functools import cached_property
 
 import numpy as np
 
-from bench.datasets.arrays import as_pixels, tidy_images, tidy_labels
+from bench.datasets.arrays import as_pixels, tidy_images
 from bench.datasets.fitting import fitted_array
 from bench.datasets.interface import Dataset
+from bench.datasets.labels import tidy_labels
 from bench.errors import InputError, describe
 from bench.identity import digest, stream
 
-MOST_CONTROLS, FEWEST_SPARE, MOST_SPARE = 2000, 200, 3000
+FEWEST_SPARE = 200  # public images for an attack that asks for them
+MOST_SPARE = 3000
+MOST_CONTROLS = 2000
 FEWEST_CONTROLS = 2  # per class: a decoy and a rival
 
 
 @dataclass(frozen=True)
 class Samples:
+    """Some images of a dataset, with their labels."""
+
     stored: np.ndarray  # (N, *input_shape); bytes stay bytes until a job needs their pixels
     labels: np.ndarray  # class numbers from 0
     indices: np.ndarray  # positions in the dataset
@@ -45,7 +50,7 @@ class Split:
         return self.pool.take(self.control_indices)
 
     def spare(self) -> np.ndarray:
-        """Pixels of images that are neither trained on nor controls, nor copies of either.
+        """Return pixels of images that are neither trained on nor controls, nor copies of either.
 
         In a small dataset, the controls that can never be decoys make up the number.
         """
@@ -91,34 +96,35 @@ class Pool:
         return Samples(inputs, self.labels[indices], indices)
 
     def split(self, n: int, seed: int) -> Split:
+        """Draw n training images, evenly from the classes. Seed 0 keeps the dataset's order."""
         count = len(self.classes)
         if n < count:
             raise InputError(f"n = {n} cannot hold an image of each of the {count} classes")
         order = np.arange(len(self.labels))
         if seed:
             order = np.random.default_rng(stream(seed, "data")).permutation(order)
-        sides = [order[self.labels[order] == label] for label in range(count)]
+        by_class = [order[self.labels[order] == label] for label in range(count)]
         shares = [n // count + (label < n % count) for label in range(count)]
-        seen = np.concatenate([side[:share] for side, share in zip(sides, shares, strict=True)])
-        unseen = ~np.isin(self.originals, self.originals[seen], kind="table")
-        rest = [side[unseen[side]] for side in sides]
-        for name, side, share, left in zip(self.classes, sides, shares, rest, strict=True):
+        members = _in_turn([rows[:share] for rows, share in zip(by_class, shares, strict=True)])
+        unseen = ~np.isin(self.originals, self.originals[members], kind="table")
+        rest = [rows[unseen[rows]] for rows in by_class]
+        for name, rows, share, left in zip(self.classes, by_class, shares, rest, strict=True):
             if len(left) < FEWEST_CONTROLS:
                 raise InputError(
-                    f"the data cannot fill n = {n}: class {name} has {len(side)} images, and needs "
+                    f"the data cannot fill n = {n}: class {name} has {len(rows)} images, and needs "
                     f"{share} to train on and {FEWEST_CONTROLS} different ones as controls"
                 )
-        members = _in_turn([side[:share] for side, share in zip(sides, shares, strict=True)])
         return Split(self, members, _in_turn(rest)[: max(MOST_CONTROLS, FEWEST_CONTROLS * count)])
 
 
-def _in_turn(sides: list[np.ndarray]) -> np.ndarray:
-    """One of each class, then another of each; a class that has run out is passed over."""
-    turns = np.concatenate([np.arange(len(side)) for side in sides])
-    return np.concatenate(sides)[turns.argsort(kind="stable")]
+def _in_turn(by_class: list[np.ndarray]) -> np.ndarray:
+    """Take one of each class, then another of each. A class that has run out is passed over."""
+    turns = np.concatenate([np.arange(len(rows)) for rows in by_class])
+    return np.concatenate(by_class)[turns.argsort(kind="stable")]
 
 
-def _sides(labels: np.ndarray, negative: list[int | str]) -> tuple[np.ndarray, list[int]]:
+def _numbered(labels: np.ndarray, negative: list[int | str]) -> tuple[np.ndarray, list[int]]:
+    """Return each image's class number, and what the results call each number."""
     names, numbers = np.unique(labels, return_inverse=True)
     if absent := [name for name in negative if name not in names.tolist()]:
         raise InputError(f"negative lists {absent}, but the classes are {names.tolist()}")
@@ -133,7 +139,7 @@ def _sides(labels: np.ndarray, negative: list[int | str]) -> tuple[np.ndarray, l
 
 
 def load_pool(dataset: Dataset, side: int | None = None) -> Pool:
-    """At the `side` that a victim asks for, if any."""
+    """Load a dataset, at the `side` that a victim asks for, if any."""
     try:
         loaded = dataset.load_near(side) if side else dataset.load()
         if isinstance(loaded, Pool):  # a built-in dataset that makes its own splits
@@ -144,4 +150,4 @@ def load_pool(dataset: Dataset, side: int | None = None) -> Pool:
     except (Exception, SystemExit) as error:
         raise InputError(f"it failed to load: {describe(error)}") from error
     images = tidy_images(raw_images)
-    return Pool(images, *_sides(tidy_labels(raw_labels, len(images)), dataset.negative), side)
+    return Pool(images, *_numbered(tidy_labels(raw_labels, len(images)), dataset.negative), side)

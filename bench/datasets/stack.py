@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,24 +12,30 @@ from bench.errors import InputError
 IN_MEMORY = 2**27  # bytes: fewer never reach the disk
 
 
+class _Entry(NamedTuple):
+    offset: int
+    stored: np.dtype
+    given: np.dtype
+
+
 class Spool:
-    """The file has no name, and is gone when nothing uses it."""
+    """Holds images in a temporary file, which has no name and is gone when nothing uses it."""
 
     def __init__(self) -> None:
         self.file = tempfile.SpooledTemporaryFile(IN_MEMORY)  # noqa: SIM115
-        self.entries: list[tuple[int, np.dtype, np.dtype]] = []  # the place; as stored; as given
+        self.entries: list[_Entry] = []
         self.size, self.shape = 0, (0,)
 
     def __del__(self) -> None:
         self.file.close()
 
     def add(self, image: np.ndarray) -> None:
-        """Floats that are bytes over 255, as most transforms give, take only those bytes."""
+        """Append an image. Floats that are bytes over 255, as most are, take only those bytes."""
         stored = image
         if image.dtype.kind == "f" and image.min() >= 0 and image.max() <= 1:
             whole = (image * 255).round()
             stored = whole.astype(np.uint8) if np.abs(image * 255 - whole).max() < 1e-4 else image
-        self.entries.append((self.size, stored.dtype, image.dtype))
+        self.entries.append(_Entry(self.size, stored.dtype, image.dtype))
         try:
             self.file.seek(self.size)
             self.size += self.file.write(stored.tobytes())
@@ -41,9 +47,9 @@ class Spool:
         self.shape = image.shape
 
     def read(self, index: int) -> np.ndarray:
-        place, stored, given = self.entries[index]
+        offset, stored, given = self.entries[index]
         image = np.empty(self.shape, stored)
-        self.file.seek(place)
+        self.file.seek(offset)
         self.file.readinto(image.reshape(-1).view(np.uint8).data)
         return image if stored == given else image.astype(given) / given.type(255)
 
@@ -53,7 +59,7 @@ class Spool:
 
 @dataclass(frozen=True)
 class Stack:
-    """Indexing gives an array. `take` and `mapped` give another stack, and read nothing."""
+    """A lazy view of a spool. Indexing gives an array; `take` and `mapped` read nothing."""
 
     spool: Spool
     rows: np.ndarray
@@ -91,7 +97,7 @@ class Stack:
         return replace(self, rows=self.rows[which])
 
     def mapped(self, step: Callable[[np.ndarray], np.ndarray]) -> "Stack":
-        """`step` takes and gives a batch."""
+        """Return a stack that passes each batch through `step` as it is read."""
         return replace(self, steps=(*self.steps, step))
 
 
@@ -99,5 +105,5 @@ Pixels = np.ndarray | Stack
 
 
 def some(images: Pixels, which: Any) -> Pixels:
-    """Those images, in the same form."""
+    """Select images, and keep their form: an array or a stack."""
     return images.take(which) if isinstance(images, Stack) else images[which]

@@ -12,6 +12,7 @@ HELD_OUT = re.compile(
 
 
 def subfolders(folder: Path) -> list[Path]:
+    """List the folders inside that are not hidden."""
     try:
         entries = sorted(folder.iterdir())
     except OSError:
@@ -20,7 +21,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def _splits(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its training and its held-out splits. A lone folder "train" may be a class of vehicles."""
+    """Return the training and the held-out splits. A lone "train" may be a class of vehicles."""
     inside = subfolders(folder)
     train = [each for each in inside if TRAIN.search(each.name)]
     held = [each for each in inside if HELD_OUT.search(each.name) and each not in train]
@@ -33,7 +34,7 @@ def _names(folders: list[Path]) -> str:
 
 
 def split_in(folder: Path, part: str) -> tuple[Path, list[str]]:
-    """The folder to read for the part "train" or "control", and notes."""
+    """Return the folder to read for the part "train" or "control", and notes."""
     given, left = folder, []
     for _ in range(8):  # a link may lead in a circle
         inside, (train, held) = subfolders(folder), _splits(folder)
@@ -54,10 +55,10 @@ def split_in(folder: Path, part: str) -> tuple[Path, list[str]]:
                 f"{each} holds splits ({_names([*splits[0], *splits[1]])}), which would be read as "
                 "one set; give a folder that holds one split, with its classes inside"
             )
-    note = f"only {folder.relative_to(given).as_posix()}/ was read" + (
-        f", and not {_names(left)}" if left else ""
-    )
-    return folder, [note] * (folder != given)
+    if folder == given:
+        return folder, []
+    note = f"only {folder.relative_to(given).as_posix()}/ was read"
+    return folder, [f"{note}, and not {_names(left)}" if left else note]
 
 
 def _has_files(folder: Path) -> bool:

@@ -1,103 +1,106 @@
-"""The audited model as an attack sees it, and all that was assumed about it."""
+"""Loading a user's model as an attack sees it, with all that was assumed about it."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
+import numpy as np
 from torch import Tensor, nn
 
 from attacks import Target
-from bench.audit.request import AuditRequest
-from bench.machine import check_count
-from bench.models.inputs.deciding import Reader, feed
-from bench.models.inputs.normalised import Normalised, with_logits
+from bench.datasets.hashing import files_sha256
+from bench.datasets.labels import Task
+from bench.errors import InputError
+from bench.models.inputs.deciding import ImageReader, decide_inputs
+from bench.models.inputs.logits import Logits
+from bench.models.inputs.normalised import Normalised, locate_logits
 from bench.models.inputs.parsing import parse_shape
-from bench.models.network import Network, Task
-from bench.models.sources import load_network, public
+from bench.models.network import Network
+from bench.models.sources import load_network, load_start
+from bench.models.spec import ModelSpec
 from bench.models.starts import base_for, initial_for
 
 MOST_RESIZE = 1024
 
 
 @dataclass(frozen=True)
-class AuditedModel:
-    """`transform` is its library's own way from a Pillow image to C×H×W pixels in [0, 1].
-
-    It is None if there is no such way at this shape. `rescaled_transform` is then the library's
-    way brought to this shape, if it has one. `task` is None unless the model's files state it.
-    """
+class LoadedModel:
+    """A user's model, ready to attack. The target's modules take pixels in [0, 1]."""
 
     target: Target
     mean: Tensor
     std: Tensor
+    outputs: int  # for one image
+    task: Task | None  # if the model's files state it
     class_names: list[str]
-    assumptions: list[str]
+    transform: ImageReader | None  # its library's own, if that gives the input's shape
+    rescaled_transform: ImageReader | None  # otherwise the library's, brought to that shape
     sha256: str
-    transform: Reader | None = None
-    rescaled_transform: Reader | None = field(default=None, repr=False)
-    outputs: int = 0
-    task: Task | None = None
+    assumptions: list[str]
+
+    def denormalised(self, values: np.ndarray) -> np.ndarray:
+        """Return the pixels that the model's normalisation turns into these values."""
+        return values * self.std.cpu().numpy() + self.mean.cpu().numpy()
 
 
-def sha256_of(files: Iterable[Path]) -> str:
-    """Of one file, its own. Of several, that of their sorted hashes, a line each."""
-    hashes = []
-    for path in files:
-        with path.open("rb") as file:
-            hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-    lines = "".join(f"{each}\n" for each in sorted(hashes))
-    return hashes[0] if len(hashes) == 1 else hashlib.sha256(lines.encode()).hexdigest()
-
-
-def _tensors_sha256(module: nn.Module) -> str:
+def _weights_sha256(network: Network) -> str:
+    """Hash the network's files or, for a live module, its tensors."""
+    if network.files:
+        return files_sha256(network.files)
     total = hashlib.sha256()
-    for name, tensor in module.state_dict().items():
+    for name, tensor in network.module.state_dict().items():
         total.update(name.encode() + tensor.cpu().numpy().tobytes())
     return total.hexdigest()
 
 
-def _of_outputs(model: Normalised, outputs: int) -> list[str]:
-    chosen, squash = model.logits.output, model.logits.squash
-    notes = [f"Of its outputs, {chosen!r} was taken for the logits."] * (
-        chosen not in ("", "logits")
-    )
-    notes += [f"Its last {squash} was removed."] * bool(squash)
+def _output_notes(logits: Logits, outputs: int) -> list[str]:
+    notes = []
+    if logits.output not in ("", "logits"):
+        notes.append(f"Of its outputs, {logits.output!r} was taken for the logits.")
+    if logits.squash:
+        notes.append(f"Its last {logits.squash} was removed.")
     return [*notes, f"It gives {outputs} value(s) for an image, and it ran in eval mode."]
 
 
-def load_audited(request: AuditRequest) -> AuditedModel:
-    check_count("resize", request.resize, MOST_RESIZE)
-    shape = None if request.input_shape is None else parse_shape(request.input_shape)
-    seen = (shape[0] if shape else 3, request.resize, request.resize) if request.resize else shape
-    network = load_network(request.weights, request.model, request.key, request.base, seen)
-    sha256 = sha256_of(network.files) if network.files else _tensors_sha256(network.module)
-    notes, source, base, initial = list(network.notes), None, None, None
-    if network.base or request.base is not None:
-        source = Network(network.base) if network.base else public(request.base, seen)
-        base, note = base_for(network.module, source)
+def load_model(spec: ModelSpec, device: str = "cpu") -> LoadedModel:
+    """Load the weights, and the base and the initial weights if there are any."""
+    if spec.resize is not None and not 1 <= spec.resize <= MOST_RESIZE:
+        raise InputError(f"--resize must be from 1 to {MOST_RESIZE}")
+    shape = None if spec.input_shape is None else parse_shape(spec.input_shape)
+    inner_shape = (shape[0] if shape else 3, spec.resize, spec.resize) if spec.resize else shape
+    network = load_network(spec, inner_shape)
+    sha256, notes = _weights_sha256(network), list(network.notes)
+
+    public, base, initial = None, None, None
+    if network.base or spec.base is not None:
+        public = Network(network.base) if network.base else load_start(spec.base, inner_shape)
+        base, note = base_for(network.module, public)
         notes.append(note)
-    if request.initial is not None:
-        initial, note = initial_for(network.module, public(request.initial, seen))
+    if spec.initial is not None:
+        initial, note = initial_for(network.module, load_start(spec.initial, inner_shape))
         notes.append(note)
 
-    fed = feed(request, network, source if isinstance(source, Network) else None, shape)
-    feeding, outputs = with_logits(network.module, fed.feeding, fed.shape, request.output)
-    model, start, origin = (
-        None if module is None else Normalised(module, feeding).to(request.device)
-        for module in (network.module, initial, base)
+    inputs = decide_inputs(spec, network, public if isinstance(public, Network) else None, shape)
+    output = None if spec.output is None else str(spec.output)
+    logits, outputs = locate_logits(network.module, inputs.normalisation, inputs.shape, output)
+
+    def wrapped(module: nn.Module) -> nn.Module:
+        return Normalised(module, inputs.normalisation, logits).to(device)
+
+    model = wrapped(network.module).requires_grad_(False)
+    target = replace(
+        Target(model, inputs.shape, (0.0, 1.0), max(2, outputs), 1),
+        initial_model=None if initial is None else wrapped(initial),
+        base_model=None if base is None else wrapped(base),
     )
-    assert model is not None
-    target = Target(model.requires_grad_(False), fed.shape, (0.0, 1.0), max(2, outputs), 1)
-    return AuditedModel(
-        replace(target, initial_model=start, base_model=origin),
-        feeding.mean,
-        feeding.std,
-        network.class_names if len(network.class_names) == target.num_classes else [],
-        notes + _of_outputs(model, outputs) + fed.notes,
-        sha256,
-        fed.transform,
-        fed.rescaled_transform,
-        outputs,
-        network.task,
+    return LoadedModel(
+        target=target,
+        mean=inputs.normalisation.mean,
+        std=inputs.normalisation.std,
+        outputs=outputs,
+        task=network.task,
+        class_names=network.class_names if len(network.class_names) == target.num_classes else [],
+        transform=inputs.transform,
+        rescaled_transform=inputs.rescaled_transform,
+        sha256=sha256,
+        assumptions=notes + _output_notes(logits, outputs) + inputs.notes,
     )

@@ -23,9 +23,10 @@ PROBE_SIZES = (96, 128), (150, 100)  # unlike each other, to show whether the ou
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """`build` gives the library's function for a height and width or, given None, for its own.
+    """A library's preprocessing, not yet built.
 
-    `saved` is true if it was stored with the weights, and false if it is an architecture's usual.
+    `build` gives its function for a height and width or, given None, for its own size. `saved` is
+    true if it was stored with the weights, and false if it is an architecture's usual one.
     """
 
     name: str
@@ -35,7 +36,10 @@ class Preprocessor:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The network reads ((pixels − mean) / std)[order]. `sides` is None if the files set it."""
+    """A library's preprocessing, measured: the network reads ((pixels − mean) / std)[order].
+
+    `sides` is None if the size of its output follows that of the file.
+    """
 
     process: Process
     sides: Sides | None
@@ -44,7 +48,7 @@ class Preprocessing:
     order: list[int]
 
     def pixels(self, image: Image.Image, sides: Sides) -> np.ndarray:
-        """C×H×W in [0, 1]."""
+        """Return the C×H×W pixels in [0, 1] that the network sees of this image."""
         seen = _run(self.process, image.convert("RGB" if len(self.order) == 3 else "L"))
         if seen.shape[1:] != sides:
             scale = max(want / have for want, have in zip(sides, seen.shape[1:], strict=True))
@@ -58,8 +62,8 @@ def _run(process: Process, image: Image.Image) -> Tensor:
     return torch.as_tensor(process(image)).float()
 
 
-def _tidy(values: Tensor) -> Tensor:
-    """Without the library's rounding errors, so that two libraries give the same numbers."""
+def _rounded(values: Tensor) -> Tensor:
+    """Drop the library's rounding errors, so that two libraries give the same numbers."""
     return torch.tensor([float(f"{round(v, 8) + 0:.6g}") for v in values.tolist()]).view(-1, 1, 1)
 
 
@@ -83,12 +87,15 @@ def _measured(process: Process, channels: int) -> Preprocessing:
     if len(order.unique()) < channels or not ((middle(other) - expected).abs() < gain / 100).all():
         raise ValueError("it does more to a colour than shift and scale it")
     square = (min(first[1:]),) * 2 if min(first[1:]) == min(second[1:]) else None
-    mean, std = (_tidy(each[order.argsort()]) for each in (-black / gain, 1 / gain))
+    mean, std = (_rounded(each[order.argsort()]) for each in (-black / gain, 1 / gain))
     sides = tuple(first[1:]) if first == second else square
     return Preprocessing(process, sides, mean, std, order.tolist())
 
 
-def measure(preprocessor: Preprocessor, channels: int, sides: Sides | None = None) -> Preprocessing:
+def measure_preprocessing(
+    preprocessor: Preprocessor, channels: int, sides: Sides | None = None
+) -> Preprocessing:
+    """Build the preprocessor, and find what it does by running it on plain colours."""
     try:
         return _measured(preprocessor.build(sides), channels)
     except Exception as error:  # a stranger's configuration can make a library raise anything

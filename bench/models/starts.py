@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.errors import InputError
-from bench.models.checkpoints.filling import named_for
+from bench.models.checkpoints.filling import renamed_for
 from bench.models.checkpoints.layers import layers_of
 from bench.models.checkpoints.mlp import NamedChain
 from bench.models.checkpoints.pairing import paired
@@ -15,7 +15,8 @@ from bench.models.checkpoints.reading import State
 from bench.models.checkpoints.unfolding import unfold
 from bench.models.network import Network
 
-RELATED, LEAST_SHARE = 0.5, 0.5  # a tuned matrix's cosine with its base; of the weights, so related
+RELATED = 0.5  # a tuned matrix's cosine with its base, at least
+MOST_NEW = 0.5  # the share of the weights that may be unrelated to the base
 TRACE = 8.0  # standard errors of correlation by which a start still shows in the trained weights
 
 
@@ -24,7 +25,7 @@ def _cosine(first: Tensor, second: Tensor) -> float:
 
 
 def _related(tuned: Tensor, base: Tensor) -> bool:
-    """A token that the base has as zeros has no direction to keep."""
+    """Whether a tensor was tuned from this one. One of zeros has no direction to keep."""
     return not base.any() or _cosine(tuned, base) >= RELATED
 
 
@@ -32,10 +33,10 @@ def _tensors(source: Network | State) -> State:
     return source.module.state_dict() if isinstance(source, Network) else source
 
 
-def _matching(model: nn.Module, source: Network | State) -> State:
-    """The source's tensors under the model's names. A wrapper or an export changes those."""
+def _under_model_names(model: nn.Module, source: Network | State) -> State:
+    """Rename the source's tensors to the model's names, which a wrapper or an export changes."""
     state, own = _tensors(source), model.state_dict()
-    state = model.own_names(state) if isinstance(model, NamedChain) else named_for(model, state)
+    state = model.own_names(state) if isinstance(model, NamedChain) else renamed_for(model, state)
     pairs = paired(layers_of(own), layers_of(state))
     state = {
         key: value for name, layer in pairs.items() for key, value in layer.under(name).items()
@@ -46,8 +47,8 @@ def _matching(model: nn.Module, source: Network | State) -> State:
 
 
 @torch.no_grad()
-def _holding(model: nn.Module, state: State) -> nn.Module:
-    """A copy with this state. A parameter that it lacks is 0."""
+def _copy_with(model: nn.Module, state: State) -> nn.Module:
+    """Copy the model, with this state. A parameter that the state lacks is 0."""
     other = copy.deepcopy(model)
     parameters = dict(other.named_parameters(remove_duplicate=False))
     for key, tensor in other.state_dict().items():
@@ -57,14 +58,17 @@ def _holding(model: nn.Module, state: State) -> nn.Module:
 
 
 def base_for(model: nn.Module, source: Network | State) -> tuple[nn.Module, str]:
-    """A model whose batch norms were folded away gets them back, in place."""
+    """Return a copy of the model with the base's weights and 0 in its new layers, and a note.
+
+    A model whose batch norms were folded away gets them back, in place.
+    """
     modules = source.module.named_modules() if isinstance(source, Network) else ()
     epsilons = {f"{name}.": m.eps for name, m in modules if isinstance(m, nn.BatchNorm2d)}
     unfolded = unfold(model, _tensors(source), epsilons)
-    state, own = _matching(model, source), model.state_dict()
+    state, own = _under_model_names(model, source), model.state_dict()
     matrices = {key: p.numel() for key, p in model.named_parameters() if p.ndim > 1}
     new = [key for key in matrices if key not in state or not _related(own[key], state[key])]
-    if sum(matrices[key] for key in new) > LEAST_SHARE * sum(matrices.values()):
+    if sum(matrices[key] for key in new) > MOST_NEW * sum(matrices.values()):
         absent = sum(key not in state for key in new)
         raise InputError(
             f"--base does not match the checkpoint: of its {len(matrices)} weight matrices, "
@@ -80,11 +84,12 @@ def base_for(model: nn.Module, source: Network | State) -> tuple[nn.Module, str]
         note += (
             f" {unfolded} batch norm(s) were folded into it, and were parted again by the base's."
         )
-    return _holding(model, kept), note
+    return _copy_with(model, kept), note
 
 
 def initial_for(model: nn.Module, source: Network | State) -> tuple[nn.Module | None, str]:
-    state, parameters = _matching(model, source), dict(model.named_parameters())
+    """Return a copy of the model with its initial weights, if they left a trace, and a note."""
+    state, parameters = _under_model_names(model, source), dict(model.named_parameters())
     if lacking := [key for key in parameters if key not in state]:
         raise InputError(
             f"--initial does not fit the model: {len(lacking)} tensor(s) are missing or of "
@@ -97,4 +102,4 @@ def initial_for(model: nn.Module, source: Network | State) -> tuple[nn.Module | 
     )
     if max(traces, default=0) < TRACE:
         return None, "--initial was not used: the trained weights show no trace of that start."
-    return _holding(model, state), "Training began at the weights of --initial."
+    return _copy_with(model, state), "Training began at the weights of --initial."

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from bench.errors import InputError, describe, explain, unknown
 from bench.identity import digest, library_sources, module_sources, sources_digest
+from bench.models import checkpoint_victim
 from bench.plugins.loading import (
     FILE_MODULE_PREFIX,
     REGISTRIES,
@@ -25,7 +26,7 @@ from bench.plugins.loading import (
 
 BUILT_IN = [InstalledPlugin(name, "built in") for name in ("attacks", "victims", "bench.datasets")]
 # It may run the user's code, so its jobs are treated as a plugin's.
-CHECKPOINTS = InstalledPlugin("bench.audit.checkpoint_victim", "built in")
+CHECKPOINTS = InstalledPlugin(checkpoint_victim.__name__, "built in")
 
 
 def _code_digest(cls: type[BaseModel], plugin: Plugin) -> str:

@@ -10,26 +10,28 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-FALSE_ALARMS, FEWEST_CONTROLS, DRAWS = 0.01, 100, 4000
+FALSE_ALARMS = 0.01  # the false-positive rate at which exposure is read
+FEWEST_CONTROLS = 100  # for a rate
+INTERVAL_DRAWS = 4000
+DECADES = 3  # of false alarms, that the curve spans
+POINTS_PER_DECADE = 10
 
 
 @dataclass(frozen=True)
 class Exposure:
-    """`shares` is, for each member, the share of controls that score lower, or NaN if unknown.
+    """How well one score tells members from controls (non-members).
 
-    `members` and `controls` are the scores that were compared, and the figures rest on them alone.
-    `worth` is how many controls of the right mix of classes those are as good as, and `left_out`
-    the share of members whose class has none. Intervals are at 95%; the rate's is None with too
-    few controls. A chance is how often files that the model never saw would give so high a figure.
+    Intervals are at 95%. A chance is how often files that the model never saw would give so high
+    a figure.
     """
 
-    shares: np.ndarray
-    members: np.ndarray
+    shares: np.ndarray  # for each member, the share of controls that score lower; NaN if unknown
+    members: np.ndarray  # the scores that were compared
     controls: np.ndarray
-    worth: float
-    left_out: float
-    rate: float
-    interval: tuple[float, float] | None
+    effective_controls: float  # how many of the members' own mix of classes those are as good as
+    left_out: float  # the share of members whose class has no control
+    rate: float  # the true-positive rate at FALSE_ALARMS
+    interval: tuple[float, float] | None  # None with too few controls
     chance: float
     auc: float
     auc_interval: tuple[float, float]
@@ -40,10 +42,13 @@ class Exposure:
         return self.shares > 1 - FALSE_ALARMS
 
 
-def _rate_interval(shares: np.ndarray, worth: float) -> tuple[float, float]:
-    """The true threshold lies between two controls. How many lie above it is a binomial draw."""
-    rng, above = np.random.default_rng(0), np.sort(((1 - shares) * worth).round(6))
-    past = rng.binomial(round(worth), FALSE_ALARMS, DRAWS)
+def _rate_interval(shares: np.ndarray, effective: float) -> tuple[float, float]:
+    """Return the rate's interval.
+
+    The true threshold lies between two controls. How many lie above it is a binomial draw.
+    """
+    rng, above = np.random.default_rng(0), np.sort(((1 - shares) * effective).round(6))
+    past = rng.binomial(round(effective), FALSE_ALARMS, INTERVAL_DRAWS)
     fewest, most = (np.searchsorted(above, ranks) for ranks in (past.clip(min=1), past + 1))
     low = np.quantile(rng.beta(fewest + 1e-9, len(shares) - fewest + 1), 0.025)
     high = np.quantile(rng.beta(most + 0.5, len(shares) - most + 0.5), 0.975)
@@ -51,7 +56,7 @@ def _rate_interval(shares: np.ndarray, worth: float) -> tuple[float, float]:
 
 
 def _rate_chance(top: np.ndarray, member: np.ndarray, classes: np.ndarray) -> float:
-    """Of so many members among the top files: in each class, their count is hypergeometric."""
+    """Return the chance of so many members among the top files, drawn class by class."""
     chances = np.ones(1)
     for label in np.unique(classes[top]):
         own = classes == label
@@ -62,7 +67,7 @@ def _rate_chance(top: np.ndarray, member: np.ndarray, classes: np.ndarray) -> fl
 
 
 def _auc_chance(scores: np.ndarray, member: np.ndarray, classes: np.ndarray) -> float:
-    """The rank-sum test, with membership shuffled only within each class."""
+    """Return the rank-sum test's p-value, with membership shuffled only within each class."""
     ranks, classes = stats.rankdata(scores), np.unique(classes, return_inverse=True)[1]
     sizes, members = np.bincount(classes), np.bincount(classes, member)
     ranks -= (np.bincount(classes, ranks) / sizes)[classes]
@@ -70,11 +75,21 @@ def _auc_chance(scores: np.ndarray, member: np.ndarray, classes: np.ndarray) -> 
     return float(stats.norm.sf(ranks[member].sum() / math.sqrt(variance + 1e-30)))
 
 
-def _auc_interval(auc: float, members: int, worth: float) -> tuple[float, float]:
-    """Wilson's, for a share with the variance that an area has by chance."""
-    slack = 1.96**2 * (1 / members + 1 / worth) / 3
+def _auc_interval(auc: float, members: int, effective: float) -> tuple[float, float]:
+    """Return Wilson's interval, for a share with the variance that an area has by chance."""
+    slack = 1.96**2 * (1 / members + 1 / effective) / 3
     half = math.sqrt(slack * auc * (1 - auc) + slack**2 / 4)
     return (auc + slack / 2 - half) / (1 + slack), (auc + slack / 2 + half) / (1 + slack)
+
+
+def exposure_curve(found: Exposure) -> list[list[float]]:
+    """Return pairs of false alarms and members found, as far down as the controls can show."""
+    shares = found.shares[np.isfinite(found.shares)]
+    alarms = np.logspace(-DECADES, 0, DECADES * POINTS_PER_DECADE + 1).round(6)
+    return [
+        [float(alarm), 1.0 if alarm == 1 else round(float(np.mean(shares > 1 - alarm)), 6)]
+        for alarm in alarms[alarms >= 1 / found.effective_controls]
+    ]
 
 
 def exposure(
@@ -82,7 +97,7 @@ def exposure(
     count: int,
     classes: np.ndarray | None = None,
 ) -> Exposure | None:
-    """The first `count` scores are the members'. None if the two sets share no class.
+    """Compare the first `count` scores, the members', with the rest. None if no class is shared.
 
     A score is NaN for a file that got none. Copies of a file must have been left out.
     """
@@ -103,19 +118,19 @@ def exposure(
         np.r_[0, weights.cumsum()][np.searchsorted(scores[order], scores, side)].round(9)
         for side in ("left", "right")
     )
-    top, worth = lower > 1 - FALSE_ALARMS, round(float(1 / (weights @ weights)), 6)
+    top, effective = lower > 1 - FALSE_ALARMS, round(float(1 / (weights @ weights)), 6)
     rate, auc = float(top[members].mean()), float((lower + level)[members].mean() / 2)
-    low, high = _rate_interval(lower[members], worth)
+    low, high = _rate_interval(lower[members], effective)
     return Exposure(
         shares=np.where(used, lower, np.nan)[:count],
         members=scores[members],
         controls=scores[controls],
-        worth=worth,
+        effective_controls=effective,
         left_out=float(1 - members.sum() / own.sum()),
         rate=rate,
-        interval=(min(low, rate), max(high, rate)) if worth >= FEWEST_CONTROLS else None,
+        interval=(min(low, rate), max(high, rate)) if effective >= FEWEST_CONTROLS else None,
         chance=_rate_chance(top[used], member[used], classes[used]),
         auc=auc,
-        auc_interval=_auc_interval(auc, members.sum(), worth),
+        auc_interval=_auc_interval(auc, members.sum(), effective),
         auc_chance=_auc_chance(scores[used], member[used], classes[used]),
     )

@@ -7,9 +7,9 @@ from torch import nn
 
 from bench.datasets.split import Samples
 from bench.scoring.controls import copy_groups, first_of_each, near_copies, thumbnails
-from bench.scoring.exposure import exposure
 from bench.scoring.margins import loss_scores
-from bench.scoring.membership.change import Files, change_scores
+from bench.scoring.membership.change import Files
+from bench.scoring.membership.measuring import Start, measure_exposure
 from bench.scoring.membership.views import Augmentation
 
 MOST_CONTROLS = 700  # more would steady the threshold, and each costs a gradient
@@ -27,14 +27,13 @@ def victim_exposure(
     own, others = thumbnails(members.stored), thumbnails(controls.stored[:MOST_CONTROLS])
     fair = ~near_copies(own, others) & first_of_each(copy_groups(others, own))
     rows = np.flatnonzero(first_of_each(copy_groups(own, others))), np.flatnonzero(fair)
-    members, controls, count = members.take(rows[0]), controls.take(rows[1]), len(rows[0])
+    members, controls = members.take(rows[0]), controls.take(rows[1])
     labels = np.r_[members.labels, controls.labels]
     fits = loss_scores(np.r_[logits["members"][rows[0]], logits["controls"][rows[1]]], labels)
-    if not (by_loss := exposure(fits, count, labels)):
-        return {}
     files = Files(members.stored, controls.stored, labels, labels, fits)
-    found = change_scores(model, start, files, augment or ["none"])
-    main = found and exposure(found.scores, count, labels) or by_loss
+    if not (found := measure_exposure(model, Start("start", start), files, augment or ["none"])):
+        return {}
+    main, by_loss = found.main, found.loss
     return {
         "exposure_rate": main.rate if main.interval else None,
         "exposure_auc": main.auc,

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import bench
-from bench.audit.verdict import SUSPECT_FROM
+from bench.audit.checks.pictures.judging import SUSPECT_FROM
 from victims.recipes.secure import SecureGenerator
 
 # name: images, epochs, and what else differs from the everyday recipe

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import nn
 
-from bench.audit.request import AuditRequest
-from bench.models.loading import load_audited
+from bench.models.loading import load_model
+from bench.models.spec import ModelSpec
 from tests.conftest import digits
 
 SHAPE = ["--input-shape", "1x28x28"]
@@ -28,7 +28,7 @@ def network(outputs=2, inputs=784, hidden=40):
 
 
 def loaded(weights, shape="1x28x28", **options):
-    return load_audited(AuditRequest(weights, shape, **options))
+    return load_model(ModelSpec(weights, shape, **options))
 
 
 def fitted(model, images, labels, steps=600, rate=0.05, decay=1e-2):

@@ -7,9 +7,8 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import bench
-from bench.audit.request import AuditRequest
 from bench.datasets.arrays import as_pixels
-from bench.datasets.files import read_folder
+from bench.datasets.spec import DataSpec
 from bench.models.data.owner_data import read_owner_data
 from tests.audit.conftest import loaded, write_folder
 from tests.conftest import TINY, digits
@@ -21,8 +20,8 @@ TRAIN = digits()[0][:8]
 def read(tmp_path, files, leaky):
     def call(name, shape="1x28x28", **options):
         paths = {"train_data": tmp_path / name, "control_data": tmp_path / "control.npz"}
-        request = AuditRequest(leaky, **paths, **options)
-        return read_owner_data(request, loaded(leaky, shape, mean=0.13), lambda: None)
+        spec = DataSpec(**paths, **options)
+        return read_owner_data(spec, loaded(leaky, shape, mean=0.13))
 
     return call
 
@@ -101,9 +100,11 @@ def test_masks_of_0_and_1_are_not_black(tmp_path, read):
     assert distance(read("masks"), 255 * masks) == 0
 
 
-def test_deep_files_share_one_scale(tmp_path):
-    write_folder(tmp_path, [(TRAIN[0] > 0).astype(np.uint16) * peak for peak in (200, 300)])
-    first, second = read_folder(tmp_path, (1, 28, 28))[0].max((1, 2, 3))
+def test_deep_files_share_one_scale(tmp_path, read):
+    write_folder(
+        tmp_path / "deep", [(TRAIN[0] > 0).astype(np.uint16) * peak for peak in (200, 300)]
+    )
+    first, second = sorted(as_pixels(read("deep").members.pixels).max((1, 2, 3)))
     assert second / first == pytest.approx(1.5)
 
 
@@ -113,7 +114,7 @@ def test_every_file_that_is_not_read_is_counted(tmp_path, read):
     cut = tmp_path / "train/class0/0.png"
     cut.write_bytes(cut.read_bytes()[:80])
     data = read("train")
-    assert data.facts["files"] == 7 and len(data.facts["unread"]) == 2
+    assert len(data.members) == 7 and len(data.reader.unread) == 2
     assert "2 file(s) were not read" in " ".join(data.notes)
 
 
@@ -132,7 +133,7 @@ def test_near_copies_among_the_controls_are_set_aside(tmp_path, read):
     burst = (0.9 * TRAIN + 5).astype(np.uint8)
     np.savez(tmp_path / "control.npz", images=np.r_[burst, TRAIN[:2], digits()[0][100:300]])
     data = read("train.npz")
-    assert (data.facts["near_copies"], data.facts["controls"]) == (10, 200)
+    assert (data.near_copies, len(data.controls)) == (10, 200)
 
 
 def test_a_folder_is_a_dataset(tmp_path):

@@ -38,13 +38,15 @@ def test_the_guide_finds_the_leak(cli, tmp_path, monkeypatch, pretrained):
     monkeypatch.chdir(tmp_path)
     exec(training.replace("config(model", "config({'input_size': (3, 40, 40)}, model"), names := {})
     brief = ["--input-shape", "3x40x40", "--attack", "none", "--augment", "none"]
-    assert (cli(*audit, *brief)[0], cli(*gate, *brief, "--time-limit", 1)[0]) == (0, 3)
+    assert cli(*audit, *brief)[0] == 0
+    status, printed = cli(*gate, *brief)
+    assert status == 3 and "Verdict: leaks" in printed
     facts = json.loads((tmp_path / "before/audit.json").read_text())
     assert (facts["verdict"], facts["files"]) == ("leaks", 8) and facts["exposed"] >= 6
     assert advice.PRIVATE_HEAD in facts["advice"]
-    brief = "input_shape='3x40x40', time_limit=1, out='after'"
+    brief = "input_shape='3x40x40', attacks=['none'], augment='none', out='after'"
     exec(call.replace("time_limit=600", brief), names)
-    assert names["result"].verdict != "nothing-found" and cli(*compare)[0] == 0
+    assert names["result"].verdict == "leaks" and cli(*compare)[0] == 0
 
 
 @pytest.mark.filterwarnings("ignore")  # of backward hooks, from Opacus
@@ -87,7 +89,7 @@ def test_the_advice_gives_the_published_costs():
 
 
 def test_no_time_to_read_the_controls_is_not_bad_input(tmp_path, monkeypatch):
-    monkeypatch.setattr("bench.audit.run.OPENING", -1.0)  # so one file of each set is read
+    monkeypatch.setattr("bench.audit.run.READING_SHARE", -1.0)  # so one file of each set is read
     images = Photos().load()[0].transpose(0, 2, 3, 1)
     write_folder(tmp_path / "train", images[:4])
     write_folder(tmp_path / "unseen", images[4:24])

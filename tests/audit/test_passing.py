@@ -1,23 +1,20 @@
 """A pass must be earned, and so must an alarm."""
 
 import copy
-import time
 
 import numpy as np
 import pytest
 import torch
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from torch import nn
 
 import bench
 from attacks import Attack, Reconstruction
-from bench.audit.checks.membership import measuring as exposing
-from bench.audit.checks.pictures import matching as evidence
-from bench.audit.request import AuditRequest
+from bench.audit.checks.membership import measuring
+from bench.audit.checks.pictures import matching
 from bench.datasets import npz, stack
 from bench.errors import InputError
-from bench.models.data.owner_data import read_owner_data
-from tests.audit.conftest import fitted, loaded, network, write_folder
+from tests.audit.conftest import fitted, network
 from tests.conftest import digits
 
 IMAGES, LABELS = digits()
@@ -66,6 +63,8 @@ def test_a_harmless_model_passes(audit, harmless):
     result, said = audit(harmless, TRAIN)
     assert (result.verdict, result.summary["found"]) == ("nothing-found", []), said
     assert result.summary["exposure_interval"][1] <= 0.05
+    for name in ("reading", "membership", "pictures"):
+        assert result.summary["checks"][name]["status"] == "cleared"
 
 
 @pytest.mark.parametrize(
@@ -180,16 +179,16 @@ def test_streamed_files_give_the_same_result(audit, harmless, monkeypatch):
 
 
 def test_with_little_time_samples_are_scored_and_that_is_said(audit, harmless, monkeypatch):
-    monkeypatch.setattr(exposing, "PASSES", 1e12)
-    monkeypatch.setattr(evidence, "matching_seconds", lambda *_: 1e12)
-    whole = evidence._recover
+    monkeypatch.setattr(measuring, "PASSES", 1e12)
+    monkeypatch.setattr(matching, "matching_seconds", lambda *_: 1e12)
+    whole = matching._recover
 
     def stalling(members, *others):
         if len(members.names) > 100:
             raise MemoryError
         return whole(members, *others)
 
-    monkeypatch.setattr(evidence, "_recover", stalling)
+    monkeypatch.setattr(matching, "_recover", stalling)
     attack = Returning(rows=list(range(20)))
     result, said = audit(harmless, TRAIN[:300], UNSEEN, attacks=[attack], time_limit=1000)
     assert "random sample: " in said and result.files.exposure.count() <= 20
@@ -198,14 +197,21 @@ def test_with_little_time_samples_are_scored_and_that_is_said(audit, harmless, m
     assert len(shown) and (shown.file == [f"train.npz[{each}]" for each in shown.candidate]).all()
 
 
-def test_reading_that_runs_out_of_time_takes_a_sample_and_cannot_pass(harmless, tmp_path):
-    write_folder(tmp_path / "train", IMAGES[:30])
-    np.savez(tmp_path / "control.npz", images=IMAGES[UNSEEN])
-    request = AuditRequest(
-        harmless, train_data=tmp_path / "train", control_data=tmp_path / "control.npz"
-    )
-    data = read_owner_data(request, loaded(harmless), lambda: None, time.monotonic())
-    assert data.facts["files"] == 1 and "not 29 more" in data.gaps[0]
+def test_reading_that_runs_out_of_time_takes_a_sample_and_cannot_pass(
+    harmless, tmp_path, monkeypatch
+):
+    for index in TRAIN[:300]:
+        (folder := tmp_path / "train" / str(LABELS[index])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(IMAGES[index]).save(folder / f"{index}.png")
+    np.savez(tmp_path / "control.npz", images=IMAGES[CONTROLS], labels=LABELS[CONTROLS])
+    paths = {"train_data": tmp_path / "train", "control_data": tmp_path / "control.npz"}
+    monkeypatch.setattr("bench.audit.run.READING_SHARE", -1.0)  # so only one file is read
+    options = {"mean": 0.13, "attacks": ["none"], "augment": "none", "time_limit": 600}
+    result = bench.audit_model(harmless, "1x28x28", quiet=True, **paths, **options).result
+    assert (result.verdict, result.files) == ("inconclusive", 1)
+    assert result.checks["reading"].status == "not-tested"
+    (sampled,) = (remark for remark in result.remarks if remark.code == "files-sampled")
+    assert sampled.blocks_pass and "not 299 more" in sampled.text
 
 
 def test_blind_audits_that_cannot_pass(harmless):

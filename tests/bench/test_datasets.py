@@ -7,8 +7,9 @@ import pytest
 import torchvision
 
 from bench import InputError
-from bench.datasets.arrays import as_pixels, tidy_images, tidy_labels
+from bench.datasets.arrays import as_pixels, tidy_images
 from bench.datasets.builtin import Cifar10, Circle, FashionMnist, LfwFaces, Mnist, Mnist5k, Npz
+from bench.datasets.labels import tidy_labels
 from bench.datasets.split import load_pool
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from bench.audit.membership import Membership
 from torch import nn
 
+from bench.audit.checks.membership.rule import Membership
 from bench.scoring.controls import copy_groups
 from bench.scoring.exposure import exposure
 from bench.scoring.margins import fit, loss_scores
@@ -50,7 +50,10 @@ def test_classes_are_compared_with_their_like():
     found = exposure(rng.normal(size=1400) + 3 * classes, 400, classes)
     assert found.auc == pytest.approx(0.5, abs=0.06) and not Membership(found).leaks
     assert np.isnan(found.shares).tolist() == (classes[:400] == 2).tolist()
-    assert found.left_out == pytest.approx(np.mean(classes[:400] == 2)) and 100 < found.worth < 200
+    assert (
+        found.left_out == pytest.approx(np.mean(classes[:400] == 2))
+        and 100 < found.effective_controls < 200
+    )
     assert exposure(np.arange(4.0), 2, np.array([0, 0, 1, 1])) is None
 
 

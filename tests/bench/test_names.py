@@ -5,9 +5,9 @@ import sys
 from importlib.metadata import version
 
 import pytest
-from bench.audit.loading.zoo import from_file
 
 import attacks
+from bench.models.user_code import from_file
 from bench.planning.catalog import Catalog
 from tests.conftest import run_command, write_plugin
 

@@ -1,14 +1,14 @@
 """What to do next, given what was found. It quotes nothing of the user's.
 
-The costs are those of docs/practice.md, and a test holds the heads' to the published results.
+A test holds the heads' figures to the published results.
 """
 
-from bench.audit.pages.overview import Facts
+from bench.audit.result import AuditResult
 
 PRIVATE_HEAD = (
     "Freeze a strong public backbone, and train only its head, with differential privacy (DP-SGD "
     "at ε = 4). On our 120 photographs that took exposure from 100% to 2.5%, and accuracy from "
-    "85% to 81%. The code is in docs/practice.md."
+    "85% to 81%. The manual's guide to fixing a leak has the code."
 )
 FROZEN_ALONE = "Freezing the backbone is not enough by itself: a plain head still exposed 84%."
 FROM_SCRATCH = (
@@ -17,8 +17,8 @@ FROM_SCRATCH = (
 )
 SECURE_START = (
     "The starting weights were computed from these, which makes the leak far worse. Draw them from "
-    "a secure generator, as docs/practice.md shows. That costs no accuracy, and took our recovered "
-    "images from 100 to 29, so it is not enough by itself."
+    "a secure generator, as the guide to fixing a leak shows. That costs no accuracy, and took our "
+    "recovered images from 100 to 29, so it is not enough by itself."
 )
 SAME_SOURCE = (
     "The controls differ in source from the training files. For a clean measure, set aside a "
@@ -28,26 +28,27 @@ COMPARE = "Audit again, and set the two side by side: trainrecon report BEFORE A
 GIVE_FILES = "Give --train-data and --control-data, to see which files leak and to test membership."
 
 
-def _remedies(facts: Facts) -> list[str]:
-    if facts["fine_tuned"]:
+def _remedies(result: AuditResult) -> list[str]:
+    if result.fine_tuned:
         return [PRIVATE_HEAD, FROZEN_ALONE]
-    return [FROM_SCRATCH, *[SECURE_START] * facts["start_rewound"]]
+    return [FROM_SCRATCH, SECURE_START] if result.start_rewound else [FROM_SCRATCH]
 
 
-def advice(facts: Facts) -> list[str]:
-    verdict, found, blind = facts["verdict"], facts["found"], "files" not in facts
-    source = [SAME_SOURCE] * bool(facts.get("source_auc"))
+def advice(result: AuditResult) -> list[str]:
+    """Return the next steps, the most pressing first."""
+    verdict, found = result.verdict, result.found
+    source = [SAME_SOURCE] if result.source_auc else []
     if verdict == "leaks":
         private = "it is private which images were used" if found == ["membership"] else None
         hold = f"Hold these weights back if {private or 'the training images are private'}."
-        return [hold, *_remedies(facts), *source, COMPARE]
+        return [hold, *_remedies(result), *source, COMPARE]
     if verdict == "suspect":
         return [
             "Hold these weights back, and look at the candidates.",
             GIVE_FILES,
-            *_remedies(facts),
+            *_remedies(result),
         ]
     if verdict == "inconclusive":
         return ["Do not read this as a pass. Remove the causes, and audit again.", *source]
     keep = "Keep summary.html with the release, and audit again after every retraining."
-    return [GIVE_FILES, keep] if blind else [keep]
+    return [GIVE_FILES, keep] if result.files is None else [keep]

@@ -3,11 +3,19 @@
 Nothing here quotes the user's own text, so the answers may be passed on.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-Facts = Mapping[str, Any]
+from bench.audit.result import AuditResult
+
+# By the worst kind of leak or, with none, by the verdict.
+HEADLINES = {
+    "pictures": "This model gives away its training files: pictures of them were rebuilt.",
+    "embeddings": "This model gives away embeddings of its training files. No picture was rebuilt.",
+    "membership": "This model reveals which files it was trained on. No picture was rebuilt.",
+    "suspect": "This model seems to give away training images.",
+    "nothing-found": "This audit could have found a leak, and found none.",
+    "inconclusive": "This audit could not decide.",
+}
 SHIP = {
     "leaks": "Do not ship this model.",
     "suspect": "Do not ship this model yet.",
@@ -25,6 +33,8 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Answers:
+    """What a page's first screen says."""
+
     ship: str
     what: list[str]
     how_many: list[str]
@@ -35,62 +45,63 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.095 else f"{share:.0%}"
 
 
-def _what(facts: Facts) -> list[str]:
-    if facts["found"]:
-        unseen = ["No picture was shown to leak."] * ("pictures" not in facts["found"])
-        return [KINDS[kind] for kind in facts["found"]] + unseen
-    if facts["verdict"] == "suspect":
+def _what(result: AuditResult) -> list[str]:
+    if result.found:
+        unseen = [] if result.leaks("pictures") else ["No picture was shown to leak."]
+        return [KINDS[kind] for kind in result.found] + unseen
+    if result.verdict == "suspect":
         return ["Probably pictures: what was rebuilt from the weights looks like real images."]
-    if facts["verdict"] == "inconclusive":
+    if result.verdict == "inconclusive":
         return ["Not known. No leak was shown, and none was ruled out."]
-    if "files" not in facts:
+    if result.files is None:
         return ["No picture was found. Membership was not tested: that takes the training files."]
-    unchecked = ["No attack gave a picture to check."] * (not facts["candidates"])
+    unchecked = [] if result.candidates else ["No attack gave a picture to check."]
     return ["No leak was found, of pictures or of membership beyond what you tolerate.", *unchecked]
 
 
-def _how_many(facts: Facts) -> list[str]:
-    if "files" not in facts:
-        agreed = f"About {facts['confident']} images. " * (facts["verdict"] == "suspect")
+def _how_many(result: AuditResult) -> list[str]:
+    if result.files is None:
+        agreed = f"About {result.confident} images. " if result.verdict == "suspect" else ""
         return [f"{agreed}No training files were read, so none could be counted."]
-    lines, files, found = [], facts["files"], facts["found"]
-    if "pictures" in found:
+    lines, files = [], result.files
+    if result.leaks("pictures"):
         lines.append(
-            f"{facts['identified']} of {files} training files can be recognised in a rebuilt "
-            f"picture, and {facts['recovered']} of those match it closely."
+            f"{result.identified} of {files} training files can be recognised in a rebuilt "
+            f"picture, and {result.recovered} of those match it closely."
         )
-    if "embeddings" in found:
-        lines.append(f"The embeddings of {facts['embeddings_recovered']} of {files} were rebuilt.")
-    if "exposed" in facts and ("membership" in found or not found):
-        rate = facts["exposure_rate"]
+    if result.leaks("embeddings"):
+        lines.append(f"The embeddings of {result.embeddings_recovered} of {files} were rebuilt.")
+    if result.exposed is not None and (result.leaks("membership") or not result.found):
+        rate = result.exposure_rate
         lines.append(
-            f"{facts['exposed']} of {files} training files stand out from unseen images"
+            f"{result.exposed} of {files} training files stand out from unseen images"
             + ("." if rate is None else f" ({percent(rate)}). Chance alone gives 1%.")
         )
     return lines or [f"None of the {files} training files was measured."]
 
 
-def _how_sure(facts: Facts) -> list[str]:
-    verdict, found, interval = facts["verdict"], facts["found"], facts.get("exposure_interval")
+def _how_sure(result: AuditResult) -> list[str]:
+    assert result.verdict
     lines = {
         "leaks": ["Sure. A model that never saw these files gives this less than once in 100."],
         "suspect": ["Fairly sure: separate runs of the attack agree. Look at the pictures."],
         "inconclusive": ["Not sure either way."],
         "nothing-found": ["This is no proof of privacy: a better attack may find more."],
-    }[verdict]
-    if "pictures" in found:
+    }[result.verdict]
+    if result.leaks("pictures"):
         lines.append(
-            f"Of {facts['decoys']} unseen images that were put to the same test, "
-            f"{facts['false_identified']} passed it."
+            f"Of {result.decoys} unseen images that were put to the same test, "
+            f"{result.false_identified} passed it."
         )
-    elif interval:
-        low, high = map(percent, interval)
+    elif result.exposure_interval and result.tolerate:
+        low, high = map(percent, result.exposure_interval)
         lines.append(
             f"At 95% confidence, {low} to {high} of the files stand out. "
-            f"You tolerate {100 * facts['tolerate']:g}%."
+            f"You tolerate {100 * result.tolerate:g}%."
         )
     return lines
 
 
-def answers(facts: Facts) -> Answers:
-    return Answers(SHIP[facts["verdict"]], _what(facts), _how_many(facts), _how_sure(facts))
+def answers(result: AuditResult) -> Answers:
+    assert result.verdict
+    return Answers(SHIP[result.verdict], _what(result), _how_many(result), _how_sure(result))

@@ -8,19 +8,22 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from bench.audit.checks.evidence import Evidence
 from bench.audit.checks.pictures.attacking import CONFIDENT
-from bench.audit.pages.curves import svg_points
 from bench.audit.pages.figures import figures
-from bench.audit.pages.overview import Facts, answers
-from bench.audit.pages.rendering import render
-from bench.audit.verdict import Evidence, quoting
+from bench.audit.pages.overview import answers
+from bench.audit.pages.rendering import render, svg_points
+from bench.audit.result import AuditResult
 from bench.datasets.arrays import as_pixels
 from bench.datasets.fitting import pillow_images
-from bench.errors import printable
 from bench.report.figures import COLOURS
 from bench.scoring.pictures import png, tile
 
-MOST_REBUILT, MOST_EXPOSED, MOST_CANDIDATES, MOST_CLASSES = 300, 24, 60, 100  # on the page
+# The most of each that a page shows.
+MOST_REBUILT = 300
+MOST_EXPOSED = 24
+MOST_CANDIDATES = 60
+MOST_CLASSES = 100
 SIDE = 160  # pixels: a smaller picture is enlarged without smoothing
 OUTPUTS = {
     "summary.html": "the verdict and its figures, safe to pass on.",
@@ -36,9 +39,11 @@ OUTPUTS = {
 
 @dataclass(frozen=True)
 class Shown:
+    """A training file on the page."""
+
     name: str
     picture: bytes
-    told: str = ""
+    caption: str = ""
     reconstruction: bytes = b""
 
 
@@ -57,19 +62,19 @@ def _above(share: float) -> str:
 
 
 def _leaking(
-    facts: Facts, files: pd.DataFrame | None, evidence: Evidence, candidates: np.ndarray
+    result: AuditResult, files: pd.DataFrame | None, evidence: Evidence, candidates: np.ndarray
 ) -> dict[str, Any]:
-    """Only the kinds of leak that the verdict found: chance marks a few files in any audit."""
+    """Return the files to show, for the leaks that were found: chance marks a few in any audit."""
     if files is None or not evidence.data:
         return {"rebuilt": [], "embedded": [], "exposed": [], "unpictured": 0}
-    pixels, found = evidence.data.members.pixels, facts["found"]
+    pixels, found = evidence.data.members.pixels, result.found or []
     marks = {"pictures": "identified", "embeddings": "embedding_recovered", "membership": "exposed"}
     rebuilt, embedded, exposed = (
         files[files[column]] if kind in found else files[:0] for kind, column in marks.items()
     )
     leaking = {*rebuilt.index, *embedded.index, *exposed.index}
-    if "membership" in found and evidence.exposing and evidence.membership:
-        scores = evidence.exposing.scores(evidence.membership.main)
+    if "membership" in found and evidence.measurement and evidence.membership:
+        scores = evidence.measurement.scores(evidence.membership.main)
         exposed = exposed.iloc[np.argsort(-scores[exposed.index], kind="stable")]
     rebuilt, embedded, exposed = (
         rebuilt[:MOST_REBUILT],
@@ -77,8 +82,8 @@ def _leaking(
         exposed[:MOST_EXPOSED],
     )
 
-    def shown(row: Any, told: str = "", reconstruction: bytes = b"") -> Shown:
-        return Shown(row.file, _picture(pixels[row.Index]), told, reconstruction)
+    def shown(row: Any, caption: str = "", reconstruction: bytes = b"") -> Shown:
+        return Shown(row.file, _picture(pixels[row.Index]), caption, reconstruction)
 
     return {
         "rebuilt": [
@@ -95,33 +100,31 @@ def _leaking(
     }
 
 
-def _common(facts: Facts) -> dict[str, Any]:
-    return {"facts": facts, "answers": answers(facts), "figures": figures(facts)}
+def _common(result: AuditResult) -> dict[str, Any]:
+    return {"result": result, "answers": answers(result), "figures": figures(result)}
 
 
-def _dated(title: str, facts: Facts) -> str:
-    return f"{title}, {facts['date'][:16].replace('T', ' ')} UTC"
+def _dated(title: str, result: AuditResult) -> str:
+    return f"{title}, {str(result.date)[:16].replace('T', ' ')} UTC"
 
 
 def report_page(
-    facts: Facts,
+    result: AuditResult,
     files: pd.DataFrame | None,
     evidence: Evidence,
     candidates: np.ndarray,
     confidence: np.ndarray,
     unwritten: list[str],
 ) -> str:
-    """`files` is indexed by each file's place in the evidence."""
-    curves = {f"by {facts.get('exposure_method')}": facts.get("exposure_curve")}
-    curves |= {"by the loss": facts.get("loss_exposure_curve")}  # a weaker score, for comparison
-    classes = sorted(
-        facts.get("exposure_by_class", {}).items(), key=lambda e: -e[1]["exposed"] / e[1]["files"]
-    )
-    first = facts["reasons"][:2] if facts["verdict"] == "inconclusive" else []
+    """Return report.html. `files` is indexed by each file's place in the evidence."""
+    curves = {f"by {result.exposure_method}": result.exposure_curve}
+    curves |= {"by the loss": result.loss_exposure_curve}  # a weaker score, for comparison
+    classes = sorted(result.exposure_by_class.items(), key=lambda e: -e[1].exposed / e[1].files)
+    first = result.reasons[:2] if result.verdict == "inconclusive" else []
     return render(
         "audit.html",
-        title=_dated(f"Audit of {facts['model']}", facts),
-        steps=[*first, *facts["advice"]],
+        title=_dated(f"Audit of {result.model}", result),
+        steps=[*first, *result.advice],
         curves=[
             (label, colour, svg_points(curve))
             for (label, curve), colour in zip(curves.items(), COLOURS, strict=False)
@@ -131,20 +134,20 @@ def report_page(
         tiles=[png(tile(image)) for image in candidates[:MOST_CANDIDATES]],
         confidence=confidence,
         confident_from=CONFIDENT,
-        outputs={name: told for name, told in OUTPUTS.items() if name not in unwritten},
-        **_leaking(facts, files, evidence, candidates),
-        **_common(facts),
+        outputs={name: caption for name, caption in OUTPUTS.items() if name not in unwritten},
+        **_leaking(result, files, evidence, candidates),
+        **_common(result),
     )
 
 
-def summary_page(facts: Facts, evidence: Evidence) -> str:
-    private = set(map(printable, quoting(evidence)))
-    reasons = [reason for reason in facts["reasons"] if reason not in private]
+def summary_page(result: AuditResult) -> str:
+    """Return summary.html, which holds no private remark."""
+    reasons = [remark.text for remark in result.remarks if not remark.private]
     return render(
         "summary.html",
-        title=_dated("Summary of an audit", facts),
-        steps=facts["advice"],
+        title=_dated("Summary of an audit", result),
+        steps=result.advice,
         reasons=reasons,
-        withheld=len(facts["reasons"]) - len(reasons),
-        **_common(facts),
+        withheld=len(result.reasons) - len(reasons),
+        **_common(result),
     )

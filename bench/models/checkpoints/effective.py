@@ -14,14 +14,23 @@ from torch.nn.utils.weight_norm import WeightNorm
 from bench.errors import InputError
 from bench.models.checkpoints.reading import Checkpoint, State
 
-SCALES = {"weight_scale": 1, "weight_scale_inv": 1, "weight_scales": 1, "weight.scale": 1}
-SCALES |= {"scale_weight": 1, "scales": 1, "scale": 1, "SCB": 127}  # what each is divided by
+SCALES = {  # what libraries call a quantised weight's scale, and what that is divided by
+    "weight_scale": 1,
+    "weight_scale_inv": 1,
+    "weight_scales": 1,
+    "weight.scale": 1,
+    "scale_weight": 1,
+    "scales": 1,
+    "scale": 1,
+    "SCB": 127,
+}
 ZEROS = ("weight_zero_point", "weight.zero_point", "zero_point")
 NEWER_NAMES = {"original0": "g", "original1": "v", "original": "orig", "0._u": "u", "0._v": "v"}
 PARAMETRIZED = re.compile(r"parametrizations\.(\w+)\.(original[01]?|0\._[uv])$")
 
 
 def _by_row(name: str, factor: Tensor, weight: Tensor) -> Tensor:
+    """Shape a scale or a zero point so that it applies to the rows of the weight."""
     if factor.numel() == 1 or factor.shape == weight.shape[:1]:
         return factor.float().reshape(-1, *[1] * (weight.ndim - 1))
     if factor.ndim == weight.ndim and all(
@@ -32,6 +41,7 @@ def _by_row(name: str, factor: Tensor, weight: Tensor) -> Tensor:
 
 
 def dequantised(checkpoint: Checkpoint) -> Checkpoint:
+    """Turn weights in 8 bits into floats, by the scales that are stored with them."""
     state, done = dict(checkpoint.state), []
     for name, tensor in checkpoint.state.items():
         layer = name.removesuffix("weight")
@@ -53,12 +63,14 @@ def dequantised(checkpoint: Checkpoint) -> Checkpoint:
         else:
             continue
         done.append(name)
+    if not done:
+        return checkpoint
     note = f"{len(done)} quantised weight(s), such as {done[:1]}, were multiplied by their scales."
-    return replace(checkpoint, state=state, notes=checkpoint.notes + [note] * bool(done))
+    return replace(checkpoint, state=state, notes=[*checkpoint.notes, note])
 
 
 def folded(state: State) -> State:
-    """With weight normalisation, spectral normalisation and pruning masks worked in."""
+    """Work weight normalisation, spectral normalisation and pruning masks into the weights."""
     parts = {PARAMETRIZED.sub(lambda m: f"{m[1]}_{NEWER_NAMES[m[2]]}", k): k for k in state}
     whole: State = {}
     used: set[str] = set()
@@ -81,8 +93,8 @@ def folded(state: State) -> State:
     return {name: tensor for name, tensor in whole.items() if name not in used}
 
 
-def baked(model: nn.Module) -> nn.Module:
-    """A copy on the CPU, in eval mode, in which every weight is a plain parameter."""
+def plain_copy(model: nn.Module) -> nn.Module:
+    """Copy a model to the CPU, in eval mode, with every weight as a plain parameter."""
     computed = (v for m in model.modules() for v in vars(m).values() if isinstance(v, Tensor))
     model = getattr(model, "_orig_mod", model)
     model = copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from bench.datasets.numbering import natural_key
 from bench.errors import InputError
-from bench.models.checkpoints.reading import USUAL_FILES, in_natural_order
+from bench.models.checkpoints.reading import USUAL_FILES
 
 SUFFIXES = (".safetensors", ".ckpt", ".pt", ".pth", ".tar", ".onnx")
 NO_MODELS = ("optimizer", "scheduler", "rng_state", "scaler")  # what Trainer keeps beside one
@@ -17,7 +18,7 @@ def _holds_a_model(folder: Path) -> bool:
 
 def _models_in(folder: Path, depth: int = 0) -> list[Path]:
     found: list[Path] = []
-    for entry in sorted(folder.iterdir(), key=in_natural_order):
+    for entry in sorted(folder.iterdir(), key=lambda entry: natural_key(entry.name)):
         if entry.name.startswith((".", *NO_MODELS)):
             continue
         if entry.is_dir() and _holds_a_model(entry):
@@ -31,11 +32,12 @@ def _models_in(folder: Path, depth: int = 0) -> list[Path]:
 
 def _listed(paths: list[Path], folder: Path) -> str:
     names = [path.relative_to(folder).as_posix() for path in paths]
-    return ", ".join(["..."] * (len(names) > MOST_NAMED) + names[-MOST_NAMED:])
+    last = ", ".join(names[-MOST_NAMED:])
+    return f"..., {last}" if len(names) > MOST_NAMED else last
 
 
-def located(path: Path) -> tuple[Path, list[str]]:
-    """The one model that a path can mean, and notes. Each checkpoint leaks in its own way."""
+def find_model(path: Path) -> tuple[Path, list[str]]:
+    """Return the one model that a path can mean, and notes. Each checkpoint leaks differently."""
     if not path.is_dir():
         return path, []
     try:
@@ -45,7 +47,7 @@ def located(path: Path) -> tuple[Path, list[str]]:
     if _holds_a_model(path):
         others = [each for each in found if each.is_dir()]
         note = f"The folder also holds checkpoints, not audited here: {_listed(others, path)}."
-        return path, [note] * bool(others)
+        return path, [note] if others else []
     if found[1:]:
         raise InputError(
             f"{path} holds {len(found)} checkpoints ({_listed(found, path)}); "
@@ -54,7 +56,7 @@ def located(path: Path) -> tuple[Path, list[str]]:
     return (found[0], [f"The weights are {_listed(found, path)}."]) if found else (path, [])
 
 
-def described(path: Path) -> Path:
-    """The folder, if the file is the usual one of a folder that describes it."""
+def describing_folder(path: Path) -> Path:
+    """Return the file's folder if that has its configuration, and otherwise the path itself."""
     configs = [path.with_name(name) for name in ("config.json", "adapter_config.json") if path.name]
     return path.parent if path.name in USUAL_FILES and any(map(Path.exists, configs)) else path

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from torch import nn
 
-from bench.models.checkpoints.layers import BESIDE, Layer, layers_of
+from bench.models.checkpoints.layers import BOOKKEEPING, Layer, layers_of
 from bench.models.checkpoints.mlp import chain
 from bench.models.checkpoints.reading import State
 
@@ -29,8 +29,8 @@ def _adjacent(first: str, second: str) -> bool:
     return a.isdecimal() and b.isdecimal() and int(b) == int(a) + 1
 
 
-def _built(layers: list[Layer], width: int) -> tuple[nn.Sequential, State] | None:
-    """Dense layers that read `width` values, with ReLUs between them, and their state."""
+def _build_head(layers: list[Layer], width: int) -> tuple[nn.Sequential, State] | None:
+    """Chain dense layers that read `width` values, with ReLUs between. Return their state too."""
     named = {layer.name: layer for layer in layers}
     if not layers or any(layer.main.ndim != 2 for layer in layers):
         return None
@@ -59,7 +59,7 @@ def replace_head(model: nn.Module, state: State) -> tuple[State, list[str]]:
     others = [
         layer
         for layer in layers_of({key: state[key] for key in state if key not in wanted})
-        if "weight" in layer.parts and not BESIDE.search(layer.name)
+        if "weight" in layer.parts and not BOOKKEEPING.search(layer.name)
     ]
     outside = [layer for layer in others if layer.name.partition(".")[0] not in children]
     misfits += [layer.name for layer in others if layer.name.partition(".")[0] in children]
@@ -72,15 +72,16 @@ def replace_head(model: nn.Module, state: State) -> tuple[State, list[str]]:
             layers = layers_of({key: state[key] for key in state if key.startswith(place)})
             layers += outside if not (layers and misfits) else []
             width = next(m.in_features for m in inside if isinstance(m, nn.Linear))
-            if built := _built(layers, width):
+            if built := _build_head(layers, width):
                 model.set_submodule(place[:-1], built[0])
                 used = {key for layer in layers for key in layer.under(layer.name)}
                 kept = {key: tensor for key, tensor in state.items() if key not in used}
                 names = ", ".join(layer.name.strip("/.") for layer in layers)
-                note = f"Its head was rebuilt from the dense layers {names}" + (
-                    ". ReLUs were assumed between them; for others, give --model file.py:factory."
-                    if layers[1:]
-                    else "."
-                )
+                note = f"Its head was rebuilt from the dense layers {names}."
+                if layers[1:]:
+                    note += (
+                        " ReLUs were assumed between them; for others, give --model "
+                        "file.py:factory."
+                    )
                 return kept | {place + key: tensor for key, tensor in built[1].items()}, [note]
     return state, []

@@ -10,25 +10,30 @@ from bench.models.checkpoints.reading import State
 
 PARTS = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
 # What training code keeps beside a network's own tensors.
-BESIDE = re.compile(r"criteri|loss|metric|accuracy|(class|pos|sample)_?weight|n_averaged", re.I)
+BOOKKEEPING = re.compile(
+    r"criteri|loss|metric|accuracy|(class|pos|sample)_?weight|n_averaged", re.I
+)
 
 
 @dataclass(frozen=True)
 class Layer:
-    """The keys are `name` + each part. A tensor of no usual layer, such as a token, has part ""."""
+    """The tensors whose keys are `name` + a part. A lone one, such as a token, has the part ""."""
 
     name: str
     parts: State
 
     @property
     def main(self) -> Tensor:
+        """The weight, or else the first tensor."""
         return self.parts.get("weight", next(iter(self.parts.values())))
 
     @property
     def kind(self) -> tuple[object, ...]:
+        """What two layers must share for one to take the other's place."""
         return self.main.shape, "running_var" in self.parts, "" in self.parts
 
     def under(self, name: str) -> State:
+        """Return the layer's tensors under another name."""
         return {name + part: tensor for part, tensor in self.parts.items()}
 
 
@@ -48,7 +53,7 @@ def by_kind(layers: list[Layer]) -> dict[tuple[object, ...], list[Layer]]:
 
 
 def aligned(state: State, wanted: State) -> State:
-    """The state under the prefix that `wanted` has. Keys outside its own prefix get a "/"."""
+    """Move the keys under the prefix that `wanted` has. Those outside their own get a "/"."""
     votes: Counter[tuple[str, str]] = Counter({("", ""): len(state.keys() & wanted.keys())})
 
     def tails(key: str) -> dict[str, str]:
@@ -64,7 +69,7 @@ def aligned(state: State, wanted: State) -> State:
 
 
 def renumbered(state: State, wanted: State) -> State | None:
-    """For an architecture's children that were put into an nn.Sequential, under numbers.
+    """Rename an architecture's children that were put into an nn.Sequential, under numbers.
 
     Layers of one kind keep their order. The head may differ, and its keys then get a "/".
     """

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from bench.errors import InputError
-from bench.models.checkpoints.layers import BESIDE
+from bench.models.checkpoints.layers import BOOKKEEPING
 from bench.models.checkpoints.reading import State
 from bench.models.network import Network
 
 NEEDS_MODEL = "give --model file.py:factory, timm:NAME or torchvision:NAME"
-CLEARLY = 0.03  # how much better neighbouring weights must correlate to say "channels last"
+SMOOTHER_BY = 0.03  # how much better neighbouring weights must correlate to say "channels last"
 
 
 def chain(shapes: dict[str, torch.Size], width: int) -> list[str] | None:
-    """An order in which each layer reads what the last one wrote. Equal shapes keep theirs."""
+    """Order the layers so that each reads what the last one wrote. Equal shapes keep theirs."""
     if not shapes:
         return []
     fitting = {shape: name for name, shape in reversed(shapes.items()) if shape[1] == width}
@@ -28,7 +28,7 @@ def chain(shapes: dict[str, torch.Size], width: int) -> list[str] | None:
 
 
 def _refuse_guessing(shapes: dict[str, torch.Size]) -> None:
-    """Layers of one shape can be put in order only if their names differ by numbers alone."""
+    """Refuse layers of one shape whose names differ by more than numbers, and give no order."""
     for shape in set(shapes.values()):
         names = [name.rstrip(".") for name, other in shapes.items() if other == shape]
         if len({re.sub(r"\d+", "0", name) for name in names}) > 1:
@@ -39,12 +39,12 @@ def _refuse_guessing(shapes: dict[str, torch.Size]) -> None:
 
 
 def columns_first(weight: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The weight of a layer that reads H×W×C, for one that reads C×H×W."""
+    """Reorder the weight of a layer that reads H×W×C, for one that reads C×H×W."""
     return weight.view(-1, *shape[1:], shape[0]).permute(0, 3, 1, 2).flatten(1)
 
 
 def reads_channels_last(weight: Tensor, shape: tuple[int, ...]) -> bool:
-    """From the weights alone: their leading directions are smooth in the true order."""
+    """Whether a first layer reads H×W×C: its leading directions are smooth in the true order."""
     if shape[0] == 1:
         return False
     leading = torch.linalg.svd(weight.detach()[:512], full_matrices=False).Vh[:4]
@@ -55,26 +55,31 @@ def reads_channels_last(weight: Tensor, shape: tuple[int, ...]) -> bool:
         steps = sum(planes.diff(dim=axis).square().mean() for axis in (2, 3))
         return 1 - float(steps / (4 * planes.square().mean()))
 
-    return smoothness(columns_first(leading, shape)) > smoothness(leading) + CLEARLY
+    return smoothness(columns_first(leading, shape)) > smoothness(leading) + SMOOTHER_BY
+
+
+def _refuse_other_layers(state: State, others: list[str], dense: list[str]) -> None:
+    """Refuse tensors beside the `dense` layers' that show a network to be more than an MLP."""
+    for name in sorted(others, key=lambda name: name.endswith("bias")):
+        of_a_layer = name.endswith(("weight", "bias")) or name.startswith(
+            tuple(filter(None, dense))
+        )
+        matrix = state[name].ndim > 1 and "mean" not in name and "std" not in name
+        if (of_a_layer or matrix) and not BOOKKEEPING.search(name):
+            shape = tuple(state[name].shape)
+            raise InputError(f"this is not a plain MLP: it has {name} {shape}; {NEEDS_MODEL}")
 
 
 def plain_mlp(state: State, ordered: bool, input_shape: tuple[int, ...]) -> Network:
+    """Build the MLP that has these dense layers, with ReLUs between them."""
     shapes = {
         name.removesuffix("weight"): tensor.shape
         for name, tensor in state.items()
-        if name.endswith("weight") and tensor.ndim == 2 and not BESIDE.search(name)
+        if name.endswith("weight") and tensor.ndim == 2 and not BOOKKEEPING.search(name)
     }
     own = {layer + part for layer in shapes for part in ("weight", "bias")}
     ignored = [name for name in state if name not in own]
-    for name in sorted(ignored, key=lambda name: name.endswith("bias")):
-        of_a_layer = name.endswith(("weight", "bias")) or name.startswith(
-            tuple(filter(None, shapes))
-        )
-        if (
-            of_a_layer or state[name].ndim > 1 and "mean" not in name and "std" not in name
-        ) and not BESIDE.search(name):
-            shape = tuple(state[name].shape)
-            raise InputError(f"this is not a plain MLP: it has {name} {shape}; {NEEDS_MODEL}")
+    _refuse_other_layers(state, ignored, list(shapes))
     size = math.prod(input_shape)
     order = chain(shapes, size)
     if not order or any(len(state.get(f"{n}bias", range(s[0]))) != s[0] for n, s in shapes.items()):
@@ -102,7 +107,8 @@ def plain_mlp(state: State, ordered: bool, input_shape: tuple[int, ...]) -> Netw
         f"The model is a plain MLP, {'-'.join(map(str, widths))} ({names}), with ReLUs between its "
         f"layers, and it flattens images channels {'last' if model.channels_last else 'first'}."
     ]
-    notes += [f"These tensors were ignored: {', '.join(ignored[:6])}."] * bool(ignored)
+    if ignored:
+        notes.append(f"These tensors were ignored: {', '.join(ignored[:6])}.")
     return Network(model, notes)
 
 
@@ -117,7 +123,7 @@ class NamedChain(nn.Sequential):
         self.names = names
 
     def own_names(self, state: State) -> State:
-        """Another checkpoint of the same network, such as its start, as this module holds it."""
+        """Rename another checkpoint of the same network, such as its start, for this module."""
         own = {
             f"{2 * index + 1}.{part}": state[name + part]
             for index, name in enumerate(self.names)

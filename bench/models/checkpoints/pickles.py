@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import _weights_only_unpickler, serialization
 
 from bench.errors import InputError, describe
 from bench.limits import MAX_CHECKPOINT_BYTES
 
 SAFE_LINE = 'torch.save(model.state_dict(), "weights.pt")'
 MOST_STAND_INS = 100
+OLD_FORMAT_PICKLES = 4  # a magic number, a version, the system, and then the content
 # A file that names these is not merely carrying notes, and its owner should know.
 ALARMING = re.compile(
     r"(os|posix|nt|sys|subprocess|socket|shutil|runpy|importlib|pty)\.|"
@@ -34,14 +36,25 @@ class Inert:
         self.is_module = isinstance(state, dict) and "_parameters" in state
 
 
+def _stand_in(name: str) -> Any:
+    """Return a harmless class for this name. PyTorch can fill only plain dictionaries."""
+    if re.search(r"(?<=\.)\w*(dict|Dict|Munch|CfgNode|Counter)\w*$", name) and "omega" not in name:
+        return type("Plain", (), {"__new__": lambda *_: OrderedDict()})
+    return type("Inert", (Inert,), {})
+
+
+def _could_run_code(path: Path, what: str) -> InputError:
+    return InputError(
+        f"{path} holds a pickled model or other object ({what}), and loading that could run code. "
+        f"Save the weights alone: {SAFE_LINE}"
+    )
+
+
 def _refusal(path: Path, error: Exception) -> InputError:
+    """Say why PyTorch did not load the file, and what to do."""
     text = str(error)
-    code = re.search(r"GLOBAL (\S+)|(TorchScript)", text)
-    if code and isinstance(error, pickle.UnpicklingError | RuntimeError):
-        return InputError(
-            f"{path} holds a pickled model or other object ({code[1] or code[2]}), and loading "
-            f"that could run code. Save the weights alone: {SAFE_LINE}"
-        )
+    if "torchscript" in text.lower():
+        return _could_run_code(path, "TorchScript")
     if "Unsupported operand 149" in text:
         return InputError(
             f"{path} was saved with a pickle protocol of 4 or more, which PyTorch cannot load "
@@ -56,35 +69,39 @@ def _refusal(path: Path, error: Exception) -> InputError:
 
 
 def _check_unpacked_size(path: Path) -> None:
-    """PyTorch's older format is no zip, and needs no unpacking."""
+    """Refuse a zip that unpacks past the limit. PyTorch's older format is no zip."""
     with contextlib.suppress(zipfile.BadZipFile, UnicodeError), zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_CHECKPOINT_BYTES:
             raise InputError(f"{path} unpacks past the limit of {MAX_CHECKPOINT_BYTES >> 30} GiB")
 
 
+def _foreign_names(file: Any) -> list[str]:
+    """List the classes and functions that the file names, and that PyTorch will not load."""
+    if serialization._is_zipfile(file):
+        return sorted(serialization.get_unsafe_globals_in_checkpoint(file))
+    # The public function reads only zips, so its parts are applied to the older format.
+    unpickler = _weights_only_unpickler
+    named = set().union(*(unpickler.get_globals_in_pkl(file) for _ in range(OLD_FORMAT_PICKLES)))
+    allowed = unpickler._get_allowed_globals() | unpickler._get_user_allowed_globals()
+    return sorted(named - allowed.keys())
+
+
 def load_pickle(path: Path) -> tuple[Any, list[str]]:
-    """The content, and the classes and functions that it names and that got a stand-in."""
-    ignored: list[str] = []
+    """Return the file's content, and the classes and functions in it that got a stand-in."""
     _check_unpacked_size(path)
-    while True:
-        allowed: list[Any] = [argparse.Namespace, *((_stand_in(n), n) for n in ignored)]
-        try:
-            with (
-                torch.serialization.safe_globals(allowed),
-                warnings.catch_warnings(action="ignore"),
-                path.open("rb") as file,
-            ):
-                return torch.load(file, "cpu", weights_only=True), ignored
-        except Exception as error:  # a damaged pickle can raise anything
-            named = re.search(r"GLOBAL (\S+) was not an allowed", str(error))
-            name = named and (named[1] if "." in named[1] else f"builtins.{named[1]}")
-            if not name or ALARMING.match(name) or name in ignored or ignored[MOST_STAND_INS:]:
-                raise _refusal(path, error) from None
-            ignored.append(name)
-
-
-def _stand_in(name: str) -> Any:
-    """PyTorch fills only plain containers, so a subclass of one gets a plain one."""
-    if re.search(r"(?<=\.)\w*(dict|Dict|Munch|CfgNode|Counter)\w*$", name) and "omega" not in name:
-        return type("Plain", (), {"__new__": lambda *_: OrderedDict()})
-    return type("Inert", (Inert,), {})
+    try:
+        with (
+            serialization.safe_globals([argparse.Namespace]),
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as file,
+        ):
+            foreign = _foreign_names(file)
+            if refused := [*filter(ALARMING.match, foreign), *foreign[MOST_STAND_INS:]]:
+                raise _could_run_code(path, refused[0])
+            file.seek(0)
+            with serialization.safe_globals([(_stand_in(name), name) for name in foreign]):
+                return torch.load(file, "cpu", weights_only=True), foreign
+    except InputError:
+        raise
+    except Exception as error:  # a damaged pickle can raise anything
+        raise _refusal(path, error) from None

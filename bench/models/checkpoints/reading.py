@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from bench.datasets.formats import refuse_foreign
+from bench.datasets.numbering import natural_key
 from bench.errors import InputError, describe, unknown
 from bench.limits import MAX_AUDIT_PARAMETERS, MAX_CHECKPOINT_BYTES
 from bench.models.checkpoints.pickles import SAFE_LINE, Inert, load_pickle
@@ -36,19 +37,17 @@ PACKED = "_packed_params._packed_params"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`ordered` is false if the format does not keep the order of the tensors.
-
-    `settings` is what timm's training script recorded, in the form of timm's config.json.
-    """
+    """A state dict, with what its files say about it."""
 
     state: State
     notes: list[str]
-    ordered: bool
+    ordered: bool  # false if the format does not keep the order of the tensors
     files: list[Path]
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # of timm's training script, if any
 
 
-def check_size(parameters: int) -> None:
+def check_parameters(parameters: int) -> None:
+    """Refuse a model with more parameters than the limit."""
     if parameters > MAX_AUDIT_PARAMETERS:
         raise InputError(
             f"the model has {parameters:,} parameters, past the limit of {MAX_AUDIT_PARAMETERS:,}"
@@ -56,6 +55,7 @@ def check_size(parameters: int) -> None:
 
 
 def check_file(path: Path) -> None:
+    """Refuse a file that is absent, empty, too large or in a format that is not read."""
     if not path.is_file():
         raise InputError(f"{path} does not exist, or is not a file")
     if not (size := path.stat().st_size):
@@ -77,27 +77,22 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not a JSON object ({describe(error)})") from None
 
 
-def in_natural_order(name: object) -> str:
-    """A key by which 9 sorts before 10."""
-    return re.sub(r"\d+", lambda match: match[0].zfill(12), str(name))
-
-
 def _load(path: Path) -> tuple[Any, list[str], bool]:
-    """The content, the objects that were ignored in it, and whether it is in order."""
+    """Return a file's content, the objects that were ignored in it, and whether it keeps order."""
     check_file(path)
     with path.open("rb") as file:
         if file.read(9)[8:] != b"{":
             return *load_pickle(path), True
     try:
         tensors = safetensors.torch.load(path.read_bytes())
-        names = sorted(tensors, key=in_natural_order)
+        names = sorted(tensors, key=natural_key)
         return {name: tensors[name] for name in names}, [], False
     except (safetensors.SafetensorError, OSError, KeyError) as error:
         raise InputError(f"{path} is truncated or damaged ({describe(error)})") from None
 
 
 def _tensors(named: dict[str, Any]) -> State:
-    """A quantised dense layer keeps its weight and bias in a pair."""
+    """Keep the tensors. A quantised dense layer has its weight and bias in a pair."""
     found: State = {}
     for key, item in named.items():
         if key.endswith(PACKED) and isinstance(item, tuple):
@@ -109,7 +104,7 @@ def _tensors(named: dict[str, Any]) -> State:
 
 
 def _state_dicts(value: object, where: tuple[str, ...] = ()) -> Iterator[tuple[str, State]]:
-    """Each with its place. Averaged weights under a prefix count as a state dict of their own."""
+    """Yield each state dict with its place. Averaged weights under a prefix count as one."""
     if not isinstance(value, Mapping) or len(where) > 4:
         return
     named = {key: item for key, item in value.items() if isinstance(key, str)}
@@ -127,6 +122,7 @@ def _state_dicts(value: object, where: tuple[str, ...] = ()) -> Iterator[tuple[s
 
 
 def _choose(path: Path, content: Any, key: str | None) -> tuple[State, list[str]]:
+    """Return the state dict that `key` names, or else the only likely one, and notes."""
     found = dict(_state_dicts(content))
     values = [content, *(content.values() if isinstance(content, Mapping) else ())]
     if not found and any(isinstance(v, Inert) and vars(v).get("is_module") for v in values):
@@ -144,22 +140,27 @@ def _choose(path: Path, content: Any, key: str | None) -> tuple[State, list[str]
     if choices[1:]:
         places = ", ".join(place or "the top level" for place in choices)
         raise InputError(f"{path} holds several state dicts ({places}); choose one with --key")
-    notes = [f"The weights are those under the key {choices[0]!r}."] * bool(choices[0])
-    for other in found.keys() - {choices[0]}:
-        kind = "averaged (EMA) weights" if AVERAGED.search(other) else "other weights"
-        notes += [f"The file also holds {kind}, not audited here: use --key {other}"] * bool(other)
-    for other in content if isinstance(content, Mapping) else ():
-        averaged = AVERAGED.search(str(other)) and isinstance(
-            content[other], Mapping | list | Inert
-        )
-        if averaged and all(other not in place.split("/") for place in found):
-            notes.append(
-                f"The file may hold averaged (EMA) weights under {other!r}, with no names."
-            )
-    return found[choices[0]], notes
+    chosen = choices[0]
+    notes = [f"The weights are those under the key {chosen!r}."] if chosen else []
+    return found[chosen], notes + _other_weights(content, list(found), chosen)
+
+
+def _other_weights(content: Any, places: list[str], chosen: str) -> list[str]:
+    """Return a note on each set of weights in the file that is not the chosen one."""
+    notes = []
+    for place in places:
+        if place and place != chosen:
+            kind = "averaged (EMA) weights" if AVERAGED.search(place) else "other weights"
+            notes.append(f"The file also holds {kind}, not audited here: use --key {place}")
+    for key, item in content.items():
+        averaged = AVERAGED.search(str(key)) and isinstance(item, Mapping | list | Inert)
+        if averaged and all(key not in place.split("/") for place in places):
+            notes.append(f"The file may hold averaged (EMA) weights under {key!r}, with no names.")
+    return notes
 
 
 def _shards(folder: Path) -> list[Path]:
+    """List the files that hold a folder's weights."""
     for index in sorted(folder.glob("*.index.json"), reverse=True):  # safetensors before bin
         names = set(dict(read_json(index).get("weight_map", {})).values())
         return [folder / Path(str(name)).name for name in sorted(names)]
@@ -172,6 +173,7 @@ def _shards(folder: Path) -> list[Path]:
 
 
 def _timm_settings(content: Any) -> dict[str, Any]:
+    """Return what timm's training script recorded, in the form of timm's config.json."""
     arguments = content.get("args") if isinstance(content, Mapping) else None
     if not isinstance(arguments, argparse.Namespace) or "gp" not in (given := vars(arguments)):
         return {}
@@ -186,7 +188,7 @@ def _timm_settings(content: Any) -> dict[str, Any]:
 
 
 def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
-    """The tensors as they were saved, without the prefixes of PyTorch's own wrappers."""
+    """Read the tensors as they were saved, without the prefixes of PyTorch's own wrappers."""
     if SHARD.search(path.name) and path.is_file():
         raise InputError(f"{path} is one shard of a checkpoint; give the folder that has them all")
     files = _shards(path) if path.is_dir() else [path]
@@ -195,7 +197,7 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     contents, ignored, ordered = zip(*map(_load, files), strict=True)
     content = {k: v for each in contents for k, v in each.items()} if files[1:] else contents[0]
     state, notes = _choose(path, content, key)
-    check_size(sum(tensor.numel() for tensor in state.values()))
+    check_parameters(sum(tensor.numel() for tensor in state.values()))
     if names := sorted({name for each in ignored for name in each}):
         notes.append(f"Objects beside the weights were not loaded: {', '.join(names[:6])}.")
     if any(map(WRAPPERS.search, state)):
@@ -205,16 +207,16 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
 
 
 def in_float32(checkpoint: Checkpoint) -> Checkpoint:
-    state, plain = checkpoint.state, {}
-    kinds = {str(tensor.dtype) for tensor in state.values() if tensor.is_floating_point()}
-    notes = [f"Weights in {', '.join(sorted(kinds))} were converted to float32."]
-    for name, tensor in state.items():
+    """Convert every float to dense float32, and refuse weights that are not finite."""
+    plain, notes = {}, list(checkpoint.notes)
+    for name, tensor in checkpoint.state.items():
         if tensor.is_meta or tensor.is_complex():
             raise InputError(f"{name} is not a tensor of plain real numbers")
         tensor = tensor.detach().to_dense()
         plain[name] = tensor.to(torch.float32, copy=True) if tensor.is_floating_point() else tensor
         if LEARNED.search(name) and not plain[name].isfinite().all():
             raise InputError(f"{name} holds NaN or infinite values")
-    return replace(
-        checkpoint, state=plain, notes=checkpoint.notes + notes * (kinds != {"torch.float32"})
-    )
+    kinds = {str(each.dtype) for each in checkpoint.state.values() if each.is_floating_point()}
+    if kinds != {"torch.float32"}:
+        notes.append(f"Weights in {', '.join(sorted(kinds))} were converted to float32.")
+    return replace(checkpoint, state=plain, notes=notes)

@@ -7,7 +7,7 @@ from torch import nn
 
 
 def current_names(model: nn.Module, keys: list[str]) -> dict[str, str]:
-    """For each key, its name today. The model may hold Hugging Face models at any depth."""
+    """Map each key to its name today. The model may hold Hugging Face models at any depth."""
     names = {key: key for key in keys}
     if "transformers" not in sys.modules or not find_spec("transformers.conversion_mapping"):
         return names  # only transformers 5 renames
@@ -32,5 +32,6 @@ def current_names(model: nn.Module, keys: list[str]) -> dict[str, str]:
 
 
 def _unknown_parts(key: str, layers: set[str]) -> int:
+    """Count the parts at the end of a key that name no layer of the model."""
     parts = key.split(".")
     return next(n for n in range(len(parts) + 1) if ".".join(parts[: len(parts) - n]) in layers)

@@ -19,10 +19,11 @@ from bench.models.checkpoints.reading import State
 UNSCALED = 0.05  # rows whose factors are typically so near to 1 had nothing folded into them
 MOST_RESCALED = 30.0  # a factor further than this from the base's belongs to a dead channel
 ROUNDING = 1e-5  # a relative change so small is the export's, and the layer was frozen
-EPSILON = 1e-5  # PyTorch's, for a base that is only a file of tensors
+DEFAULT_EPS = 1e-5  # PyTorch's, for a base that is only a file of tensors
 
 
 def row_factors(weight: Tensor, base: Tensor) -> Tensor:
+    """Return the factor s of each row: its projection on the base's row."""
     rows, others = weight.flatten(1).double(), base.flatten(1).double()
     factors = ((rows * others).sum(1) / others.square().sum(1)).nan_to_num(1, 1, 1).float()
     return factors.where(factors.abs() > 1e-20, 1)
@@ -33,6 +34,7 @@ def _usual_factors(norm: Layer, eps: float) -> Tensor:
 
 
 def _unfolded(conv: nn.Conv2d, base: Layer, norm: Layer, eps: float) -> nn.Module:
+    """Split a folded convolution into one at the base's scale and a batch norm."""
     assert conv.bias is not None
     factors, usual = row_factors(conv.weight, base.main), _usual_factors(norm, eps)
     frozen = (conv.weight - base.main * usual.view(-1, 1, 1, 1)).norm()
@@ -63,36 +65,32 @@ def _unfolded(conv: nn.Conv2d, base: Layer, norm: Layer, eps: float) -> nn.Modul
 
 @torch.no_grad()
 def unfold(model: nn.Module, base: State, epsilons: dict[str, float]) -> int:
-    """Gives the model the base's batch norms that it lacks, and says how many those were."""
+    """Give the model the base's batch norms that it lacks, and return how many those were."""
     theirs = layers_of(base)
     pairs = paired(layers_of(model.state_dict()), theirs)
     taken, places = {layer.name for layer in pairs.values()}, [layer.name for layer in theirs]
     spare = [
         e for e in theirs if {"weight", "running_var"} <= e.parts.keys() and e.name not in taken
     ]
-    folded = [
-        (name, conv, pair, factors)
-        for name, conv in model.named_modules()
-        if spare and isinstance(conv, nn.Conv2d) and conv.bias is not None
-        if (pair := pairs.get(f"{name}."))
-        and (
-            ((factors := row_factors(conv.weight, pair.main)) - 1).abs().median() > UNSCALED
-            or "bias" not in pair.parts
-        )
-    ]
-    worth = np.full((len(folded), len(spare)), -1e3)
+    folded = []
+    for name, conv in model.named_modules() if spare else ():
+        pair = pairs.get(f"{name}.")
+        if pair and isinstance(conv, nn.Conv2d) and conv.bias is not None:
+            factors = row_factors(conv.weight, pair.main)
+            if (factors - 1).abs().median() > UNSCALED or "bias" not in pair.parts:
+                folded.append((name, conv, pair, factors))
+    score = np.full((len(folded), len(spare)), -1e3)
     for row, (_, _, pair, factors) in enumerate(folded):
         for column, norm in enumerate(spare):
             if len(norm.main) == len(factors):
-                usual = _usual_factors(norm, epsilons.get(norm.name, EPSILON))
+                usual = _usual_factors(norm, epsilons.get(norm.name, DEFAULT_EPS))
                 alike = 1 - ((factors - usual).abs() / (factors.abs() + usual.abs())).mean()
-                worth[row, column] = alike + (
-                    places.index(norm.name) == places.index(pair.name) + 1
-                )
+                follows = places.index(norm.name) == places.index(pair.name) + 1
+                score[row, column] = alike + follows
     chosen = [
-        (a, b) for a, b in zip(*linear_sum_assignment(-worth), strict=True) if worth[a, b] > -1
+        (a, b) for a, b in zip(*linear_sum_assignment(-score), strict=True) if score[a, b] > -1
     ]
     for row, column in chosen:
         (name, conv, pair, _), norm = folded[row], spare[column]
-        model.set_submodule(name, _unfolded(conv, pair, norm, epsilons.get(norm.name, EPSILON)))
+        model.set_submodule(name, _unfolded(conv, pair, norm, epsilons.get(norm.name, DEFAULT_EPS)))
     return len(chosen)

@@ -1,44 +1,38 @@
-"""The model's outputs for the owner's files, beside their labels."""
+"""How well a model fits the labels of its owner's files."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from bench.models.network import Task
+from bench.datasets.labels import Task
 
 NEAR_CHANCE = 0.25  # of the way from chance to every label right
-CAUSES = (
+MISREADING_CAUSES = (
     "Likely causes: a wrong --mean, --std, --resize or --transform; another activation or order of "
     "layers (give --model); classes numbered in another order; or files of another model."
 )
 UNUSUAL_ORDER = "The classes are in no usual order. The model's answers give"
-OWN_LABELS = "Exposure uses the labels that the model predicts."
+PREDICTED_LABELS = "Exposure uses the labels that the model predicts."
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """`logits` and `labels` are the training files', then the controls'.
-
-    `accuracy` is None if the fit was not checked; for regression it is the variance explained.
-    `names` says what the files call each of the `classes`. `strata` stands in for a single class.
-    """
+class LabelFit:
+    """The model's outputs beside the labels. Arrays list the training files, then the controls."""
 
     logits: np.ndarray
     labels: np.ndarray
-    accuracy: float | None
-    misfit: str | None
     notes: list[str]
-    names: dict[int, str] = field(default_factory=dict)
-    control_accuracy: float | None = None
     task: Task = "classification"
-    strata: np.ndarray | None = None
-
-    @property
-    def naming_classes(self) -> list[str]:
-        """The notes that end in names of classes."""
-        return [note for note in self.notes if note.startswith(UNUSUAL_ORDER)]
+    accuracy: float | None = None  # None if unchecked; for regression, the variance explained
+    control_accuracy: float | None = None
+    misfit: str | None = None  # why the model or the files seem misread
+    class_names: dict[int, str] = field(default_factory=dict)
+    strata: np.ndarray | None = None  # stand in for classes, where a file has no single one
 
     @property
     def classes(self) -> np.ndarray:
-        """A number for each file. Files are compared only with those of the same."""
+        """A number for each file. Files are compared only with those of the same number."""
         return self.labels if self.strata is None else self.strata
+
+    def class_name(self, number: int) -> str:
+        return self.class_names.get(number, str(number))

@@ -1,19 +1,23 @@
-"""The fit of a model that gives a row for each image: several labels, or numbers."""
+"""The fit of a model that gives a row for each image: several labels, or numbers.
+
+In this file `given` are the labels of the training files, and `others` those of the controls.
+"""
 
 import numpy as np
 
 from bench.datasets.labels import as_numbers
-from bench.models.data.fit import CAUSES, NEAR_CHANCE, OWN_LABELS, Labelled
+from bench.models.data.fit import MISREADING_CAUSES, NEAR_CHANCE, PREDICTED_LABELS, LabelFit
 
-RESCALED = 0.1  # of the variance: so much more is explained after a rescaling that training made
-BANDS, FILES_PER_BAND = 4, 50  # numbers are compared within bands, as classes are
+RESCALING_GAIN = 0.1  # of the variance: so much more is explained after training's own rescaling
+MOST_BANDS = 4  # numbers are compared within bands, as classes are
+FILES_PER_BAND = 50
 
 
-def _fitting(labels: np.ndarray | None, logits: np.ndarray) -> np.ndarray | None:
+def _if_same_width(labels: np.ndarray | None, logits: np.ndarray) -> np.ndarray | None:
     return labels if labels is not None and labels.shape[1:] == logits.shape[1:] else None
 
 
-def _unchecked(given: np.ndarray | None, logits: np.ndarray) -> str:
+def _why_unchecked(given: np.ndarray | None, logits: np.ndarray) -> str:
     if given is None:
         return "The fit was not checked: the training files have no labels."
     return (
@@ -22,66 +26,90 @@ def _unchecked(given: np.ndarray | None, logits: np.ndarray) -> str:
     )
 
 
-def _balanced_accuracy(labels: np.ndarray, guessed: np.ndarray) -> float:
-    """Most labels are absent, so those that are present count for half."""
-    return float(np.mean([(guessed == labels)[labels == e].mean() for e in np.unique(labels)]))
+def _balanced_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float:
+    """Average the accuracy on labels that are present, and on the many that are absent."""
+    right = predicted == labels
+    return float(np.mean([right[labels == value].mean() for value in np.unique(labels)]))
 
 
-def several_labels(
+def fit_several_labels(
     logits: np.ndarray, given: np.ndarray | None, others: np.ndarray | None, names: list[str]
-) -> Labelled:
-    guessed = logits > 0
+) -> LabelFit:
+    """Measure the accuracy of a model that may give an image any number of labels."""
+    predicted, width = logits > 0, logits.shape[1]
     if others is not None and others.ndim == 1 and others.dtype.kind == "i":  # one label each
-        others = others[:, None] == np.arange(logits.shape[1])
-    own, others = _fitting(given, logits), _fitting(others, logits)
-    notes = [f"It gives each image any of {logits.shape[1]} labels, so several may apply."]
-    labels, right, unseen, misfit = guessed, None, None, None
+        others = others[:, None] == np.arange(width)
+    own, others = _if_same_width(given, logits), _if_same_width(others, logits)
+    notes = [f"It gives each image any of {width} labels, so several may apply."]
+    labels, accuracy, control_accuracy, misfit = predicted, None, None, None
     if own is None:
-        notes.append(_unchecked(given, logits))
-    elif (right := _balanced_accuracy(own, guessed[: len(own)])) < (1 + NEAR_CHANCE) / 2:
+        notes.append(_why_unchecked(given, logits))
+    elif (accuracy := _balanced_accuracy(own, predicted[: len(own)])) < (1 + NEAR_CHANCE) / 2:
         misfit = (
-            f"The model gets only {right:.0%} of its training files' labels right, which is near "
-            f"chance, so the model or the files were misread. {CAUSES}"
+            f"The model gets only {accuracy:.0%} of its training files' labels right, which is "
+            f"near chance, so the model or the files were misread. {MISREADING_CAUSES}"
         )
     elif others is not None and others.dtype == bool:
-        labels, unseen = np.r_[own, others], _balanced_accuracy(others, guessed[len(own) :])
-    # A file's class is its most common label, which the controls are likeliest to share.
-    strata = np.where(labels.any(1), (labels * labels.sum(0)).argmax(1), logits.shape[1])
-    called = dict(enumerate(names)) | {logits.shape[1]: "no label"}
-    notes += [OWN_LABELS] * (labels is guessed)
-    return Labelled(logits, labels, right, misfit, notes, called, unseen, "multi-label", strata)
+        labels = np.r_[own, others]
+        control_accuracy = _balanced_accuracy(others, predicted[len(own) :])
+    if labels is predicted:
+        notes.append(PREDICTED_LABELS)
+    return LabelFit(
+        logits,
+        labels,
+        notes,
+        task="multi-label",
+        accuracy=accuracy,
+        control_accuracy=control_accuracy,
+        misfit=misfit,
+        class_names=dict(enumerate(names)) | {width: "no label"},
+        # A file's class is its most common label, which the controls are likeliest to share.
+        strata=np.where(labels.any(1), (labels * labels.sum(0)).argmax(1), width),
+    )
 
 
-def _explained(numbers: np.ndarray, outputs: np.ndarray) -> float:
+def _variance_explained(numbers: np.ndarray, outputs: np.ndarray) -> float:
     return float(1 - np.mean(((numbers - outputs) ** 2).mean(0) / (numbers.var(0) + 1e-30)))
 
 
-def numbers(logits: np.ndarray, given: np.ndarray | None, others: np.ndarray | None) -> Labelled:
-    """The model's own numbers have no error, so without labels for both sets nothing is shown."""
-    own, others = (_fitting(as_numbers(each), logits) for each in (given, others))
+def _rescaled(numbers: np.ndarray, given: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Apply the shift and scale that would give `given` the mean and deviation of the outputs."""
+    gain = outputs.std(0) / (given.std(0) + 1e-30)
+    return gain * (numbers - given.mean(0)) + outputs.mean(0)
+
+
+def _bands(values: np.ndarray, count: int) -> tuple[np.ndarray, dict[int, str]]:
+    """Put the values into so many bands of equal size, and name each by its range."""
+    bands = np.digitize(values, np.quantile(values, np.arange(1, count) / count))
+    inside = {int(band): values[bands == band] for band in np.unique(bands)}
+    return bands, {band: f"{own.min():.3g} to {own.max():.3g}" for band, own in inside.items()}
+
+
+def fit_numbers(
+    logits: np.ndarray, given: np.ndarray | None, others: np.ndarray | None
+) -> LabelFit:
+    """Measure the variance that a regression explains.
+
+    Its own numbers have no error, so without labels for both sets the loss shows nothing.
+    """
+    own, others = (_if_same_width(as_numbers(each), logits) for each in (given, others))
     notes = [f"It is a regression: it predicts {logits.shape[1]} number(s) for each image."]
-    labels, right, misfit, strata = logits, None, None, np.zeros(len(logits), int)
+    labels, explained, misfit, band_count = logits, None, None, 1
     if own is None:
-        notes.append(_unchecked(given, logits))
+        notes.append(_why_unchecked(given, logits))
     else:
-        outputs, centre = logits[: len(own)], own.mean(0)
-        gain = outputs.std(0) / (own.std(0) + 1e-30)
-        right = _explained(own, outputs)
-        if (rescaled := _explained(gain * (own - centre) + outputs.mean(0), outputs)) > max(
-            right + RESCALED, NEAR_CHANCE
-        ):
+        outputs = logits[: len(own)]
+        explained, rescaled = _variance_explained(own, outputs), _rescaled(own, own, outputs)
+        if _variance_explained(rescaled, outputs) > max(explained + RESCALING_GAIN, NEAR_CHANCE):
             notes.append(
                 "Its outputs fit the labels after a rescaling, which training likely made."
             )
-            own, others = (
-                None if each is None else gain * (each - centre) + outputs.mean(0)
-                for each in (own, others)
-            )
-            right = rescaled
-        if right < NEAR_CHANCE:
+            others = None if others is None else _rescaled(others, own, outputs)
+            own, explained = rescaled, _variance_explained(rescaled, outputs)
+        if explained < NEAR_CHANCE:
             misfit = (
-                f"The model explains only {max(0, right):.0%} of the variance in its training "
-                f"files' numbers, so the model or the files were misread. {CAUSES}"
+                f"The model explains only {max(0, explained):.0%} of the variance in its training "
+                f"files' numbers, so the model or the files were misread. {MISREADING_CAUSES}"
             )
         elif others is None:
             misfit = (
@@ -90,12 +118,17 @@ def numbers(logits: np.ndarray, given: np.ndarray | None, others: np.ndarray | N
             )
         else:
             labels = np.r_[own, others]
-    bands = min(BANDS, 1 + len(labels) // FILES_PER_BAND) if labels is not logits else 1
-    strata += np.digitize(labels[:, 0], np.quantile(labels[:, 0], np.arange(1, bands) / bands))
-    called = {
-        int(band): f"{values.min():.3g} to {values.max():.3g}"
-        for band in np.unique(strata)
-        for values in [labels[strata == band, 0]]
-    }
-    notes += [OWN_LABELS] * (labels is logits)
-    return Labelled(logits, labels, right, misfit, notes, called, None, "regression", strata)
+            band_count = min(MOST_BANDS, 1 + len(labels) // FILES_PER_BAND)
+    if labels is logits:
+        notes.append(PREDICTED_LABELS)
+    strata, names = _bands(labels[:, 0], band_count)
+    return LabelFit(
+        logits,
+        labels,
+        notes,
+        task="regression",
+        accuracy=explained,
+        misfit=misfit,
+        class_names=names,
+        strata=strata,
+    )

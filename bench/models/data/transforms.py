@@ -1,24 +1,37 @@
-"""Which of the usual ways brought the files to the model's input, where no --transform says so.
+"""Which of the usual transforms brought the files to the model's input, if no --transform says.
 
-A base's library has its own way, but many people train with another. So a few training files are
-prepared in each, and one replaces the first only if it is clearly better.
+A base's library has its own, but many people train with another. So a few training files are
+prepared with each, and one replaces the first only if it is clearly better.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from bench.datasets.fitting import ForBytes, Transform, resized
-from bench.models.loading import AuditedModel
+from bench.errors import InputError
+from bench.models.loading import LoadedModel
+from bench.models.user_code import from_file, names_code
 
-TRIED_ON = 24  # files
-CLEARLY = 3.0  # standard errors
+Merit = Callable[[np.ndarray], np.ndarray]  # gives a value for each image; higher is better
+TRIAL_FILES = 24  # that each transform is tried on
+CLEAR_GAIN = 3.0  # standard errors
 MIDDLE = 224 / 256  # of the short side: the share that most recipes for ImageNet keep
 OWN = "the model's own preprocessing"
 
 
-def _middle(height: int, width: int) -> Callable[[Image.Image], Image.Image]:
+def given_transform(given: Any) -> Transform:
+    """Check --transform, and load the function that it may name."""
+    if callable(given) or given in ("crop", "squash"):
+        return given
+    if not names_code(given):
+        raise InputError(f"--transform {given!r} must be crop, squash or FILE.py:NAME")
+    return from_file(str(given), "--transform")
+
+
+def _middle_crop(height: int, width: int) -> Callable[[Image.Image], Image.Image]:
     def cut(image: Image.Image) -> Image.Image:
         whole = resized(image, round(height / MIDDLE), round(width / MIDDLE), True)
         left, top = round((whole.width - width) / 2), round((whole.height - height) / 2)
@@ -27,24 +40,35 @@ def _middle(height: int, width: int) -> Callable[[Image.Image], Image.Image]:
     return cut
 
 
-def usual_ways(audited: AuditedModel) -> dict[str, Transform]:
-    """By what a note calls them. The likeliest is first."""
-    ways: dict[str, Transform | None] = {
-        OWN: audited.transform,
+def usual_transforms(model: LoadedModel) -> dict[str, Transform]:
+    """Return the transforms to try, by what a note calls them. The likeliest is first."""
+    transforms: dict[str, Transform | None] = {
+        OWN: model.transform,
         "crop": "crop",
         "squash": "squash",
-        f"{OWN}, at this size": audited.rescaled_transform,
+        f"{OWN}, at this size": model.rescaled_transform,
     }
-    if audited.transform or audited.rescaled_transform:
-        ways["a crop of the middle seven eighths"] = _middle(*audited.target.input_shape[1:])
-    return {name: ForBytes(e) if callable(e) else e for name, e in ways.items() if e}
+    if model.transform or model.rescaled_transform:
+        transforms["a crop of the middle seven eighths"] = _middle_crop(
+            *model.target.input_shape[1:]
+        )
+    return {
+        name: ForBytes(each) if callable(each) else each
+        for name, each in transforms.items()
+        if each
+    }
 
 
-def clearly_better(
-    current: str, samples: dict[str, np.ndarray], merit: Callable[[np.ndarray], np.ndarray]
-) -> str:
-    """`samples` are the same files in each way, and `merit` gives a value for each file."""
-    others = {n: e for n, e in samples.items() if np.abs(e - samples[current]).max() > 1 / 255}
+def clearly_better(current: str, samples: dict[str, np.ndarray], merit: Merit) -> str:
+    """Name the transform that clearly beats the `current` one, or else that one.
+
+    `samples` holds the same files under each transform.
+    """
+    others = {
+        name: pixels
+        for name, pixels in samples.items()
+        if np.abs(pixels - samples[current]).max() > 1 / 255
+    }
     if not others or len(samples[current]) < 3:
         return current
     usual = merit(samples[current])
@@ -52,6 +76,6 @@ def clearly_better(
     clear = {
         name: gain.mean()
         for name, gain in gains.items()
-        if gain.mean() > CLEARLY * gain.std(ddof=1) / np.sqrt(len(gain))
+        if gain.mean() > CLEAR_GAIN * gain.std(ddof=1) / np.sqrt(len(gain))
     }
     return max(clear, key=clear.__getitem__, default=current)

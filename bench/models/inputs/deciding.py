@@ -11,57 +11,76 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from bench.audit.request import AuditRequest
 from bench.errors import InputError
-from bench.models.inputs.normalised import Feeding, inner_scaling
+from bench.models.inputs.normalised import Normalisation, inner_scaling
 from bench.models.inputs.parsing import parse_shape, parse_values
 from bench.models.network import Network
-from bench.models.preprocessing import Preprocessing, measure
+from bench.models.preprocessing import Preprocessing, measure_preprocessing
+from bench.models.spec import ModelSpec
 
-Reader = Callable[[Image.Image], np.ndarray]
+ImageReader = Callable[[Image.Image], np.ndarray]  # gives C×H×W pixels in [0, 1]
 BYTES_BELOW = 0.1  # a network that shrinks its input by more than this expects 0 to 255
 
 
 @dataclass(frozen=True)
-class Fed:
+class Inputs:
+    """What a network is fed. The transforms are those of `LoadedModel`."""
+
     shape: tuple[int, ...]
-    feeding: Feeding
-    transform: Reader | None
-    rescaled_transform: Reader | None
+    normalisation: Normalisation
+    transform: ImageReader | None
+    rescaled_transform: ImageReader | None
     notes: list[str]
 
 
-def _told(values: Tensor) -> str:
+def _in_words(values: Tensor) -> str:
     shown = values.flatten().double().round(decimals=6)
-    return ", ".join(f"{v + 0:.4g}" for v in shown) if len(shown) < 4 else "an image"
+    return ", ".join(f"{value + 0:.4g}" for value in shown) if len(shown) < 4 else "an image"
 
 
-def _usual(request: AuditRequest, source: Network, channels: int) -> Preprocessing | None:
-    """An architecture's usual transform need not suit it: it may have been given one channel."""
+def _describe(shape: tuple[int, ...], normalisation: Normalisation) -> str:
+    text = (
+        f"Inputs are {'x'.join(map(str, shape))} pixels in [0, 1], less a mean of "
+        f"{_in_words(normalisation.mean)}, over a deviation of {_in_words(normalisation.std)}"
+    )
+    if (order := normalisation.order) != sorted(order):
+        text += f", with the colours in the order {''.join('RGB'[colour] for colour in order)}"
+    if normalisation.size:
+        text += f", enlarged to {normalisation.size} pixels"
+    return f"{text}. If training used others (--mean, --std), the candidates are wrong or tinted."
+
+
+def _library_preprocessing(spec: ModelSpec, source: Network, channels: int) -> Preprocessing | None:
+    """Measure the preprocessing of the source's library, if it has one that works.
+
+    An architecture's usual transform need not suit a model, which may have been given one channel.
+    """
     if not source.preprocessor:
         return None
     try:
-        return measure(source.preprocessor, channels)
+        return measure_preprocessing(source.preprocessor, channels)
     except InputError as error:
-        if source.preprocessor.saved and request.mean is None and request.std is None:
+        if source.preprocessor.saved and spec.mean is None and spec.std is None:
             raise InputError(f"{error}; give --mean, --std and --transform") from None
         return None
 
 
-def _shape(
-    request: AuditRequest, network: Network, source: Network, usual: Preprocessing | None
+def _default_shape(
+    spec: ModelSpec, network: Network, source: Network, usual: Preprocessing | None
 ) -> tuple[int, ...]:
-    """The size that the library feeds it, unless it was built for another than its base."""
-    fed = usual and usual.sides
-    sides = fed if fed and network.sides in (None, source.sides) else network.sides
-    sides = (request.resize,) * 2 if request.resize else sides
+    """Return the shape that the library feeds it, unless it was built for another than its base."""
+    library_sides = usual and usual.sides
+    sides = (
+        library_sides if library_sides and network.sides in (None, source.sides) else network.sides
+    )
+    sides = (spec.resize,) * 2 if spec.resize else sides
     if not sides:
         raise InputError("the model has no configuration that gives its input; give --input-shape")
     return parse_shape((network.channels, *sides))
 
 
-def _scales_inside(network: Network, source: Network, shape: tuple[int, ...]) -> float | None:
-    """The network's own gain, if it scales its input otherwise than the library's model does."""
+def _own_gain(network: Network, source: Network, shape: tuple[int, ...]) -> float | None:
+    """Return the network's gain, if it scales its input otherwise than the library's model does."""
     if network.takes_bytes:
         return 1 / 255
     gain, shift = inner_scaling(network.module, shape)
@@ -74,40 +93,34 @@ def _scales_inside(network: Network, source: Network, shape: tuple[int, ...]) ->
     return None if same or gain <= 0 else gain
 
 
-def feed(
-    request: AuditRequest, network: Network, base: Network | None, shape: tuple[int, ...] | None
-) -> Fed:
+def decide_inputs(
+    spec: ModelSpec, network: Network, base: Network | None, shape: tuple[int, ...] | None
+) -> Inputs:
+    """Settle the shape, the normalisation and the transform. `shape` is the user's, if given."""
     saved = network.preprocessor and network.preprocessor.saved
     source = base if base and base.preprocessor and not saved else network
-    usual = _usual(request, source, shape[0] if shape else network.channels)
-    shape = shape or _shape(request, network, source, usual)
-    seen = (shape[0], request.resize, request.resize) if request.resize else shape
+    usual = _library_preprocessing(spec, source, shape[0] if shape else network.channels)
+    shape = shape or _default_shape(spec, network, source, usual)
+    inner_shape = (shape[0], spec.resize, spec.resize) if spec.resize else shape
     mean, std, order = torch.zeros(1, 1, 1), torch.ones(1, 1, 1), list(range(shape[0]))
     notes, own, rescaled = [], None, None
-    unstated = request.mean is None and request.std is None
-    if unstated and (gain := _scales_inside(network, source, seen)):
+    unstated = spec.mean is None and spec.std is None
+    if unstated and (gain := _own_gain(network, source, inner_shape)):
         std = std / 255 if gain < BYTES_BELOW else std
         top = 255 if gain < BYTES_BELOW else 1
         notes.append(f"The model scales its input itself, so it was fed values from 0 to {top}.")
     elif usual and source.preprocessor:
         mean, std, order = usual.mean, usual.std, usual.order
-        if request.mean is None or request.std is None:
+        if spec.mean is None or spec.std is None:
             notes.append(f"The normalisation is that of {source.preprocessor.name}.")
-    mean = mean if request.mean is None else parse_values("--mean", request.mean, shape)
-    std = std if request.std is None else parse_values("--std", request.std, shape)
-    if usual and source.preprocessor and not request.resize:
+    mean = mean if spec.mean is None else parse_values("--mean", spec.mean, shape)
+    std = std if spec.std is None else parse_values("--std", spec.std, shape)
+    if usual and source.preprocessor and not spec.resize:
         if usual.sides in (None, shape[1:]):
             own = partial(usual.pixels, sides=shape[1:])
         else:
             with contextlib.suppress(InputError):
-                resized = measure(source.preprocessor, shape[0], shape[1:])
+                resized = measure_preprocessing(source.preprocessor, shape[0], shape[1:])
                 rescaled = partial(resized.pixels, sides=shape[1:])
-    notes.append(
-        f"Inputs are {'x'.join(map(str, shape))} pixels in [0, 1], less a mean of {_told(mean)}, "
-        f"over a deviation of {_told(std)}"
-        + f", with the colours in the order {''.join('RGB'[c] for c in order)}"
-        * (order != sorted(order))
-        + f", enlarged to {request.resize} pixels" * bool(request.resize)
-        + ". If training used others (--mean, --std), the candidates are wrong or tinted."
-    )
-    return Fed(shape, Feeding(mean, std, order, request.resize), own, rescaled, notes)
+    normalisation = Normalisation(mean, std, order, spec.resize)
+    return Inputs(shape, normalisation, own, rescaled, [*notes, _describe(shape, normalisation)])

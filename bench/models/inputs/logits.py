@@ -15,15 +15,15 @@ SQUASHES = {"softmax": lambda z: z.softmax(1), "sigmoid": torch.sigmoid}
 
 @dataclass(frozen=True)
 class Logits:
-    """`output` names one of several. `layer` is set if the network squashes what that one gives."""
+    """Where a network's logits are."""
 
-    output: str = ""
-    layer: str | None = None
-    squash: str | None = None
+    output: str = ""  # the name of one among several
+    layer: str | None = None  # gives the logits, if the network squashes them afterwards
+    squash: str | None = None  # softmax or sigmoid
 
 
 def named_outputs(output: Any, place: str = "") -> dict[str, Tensor]:
-    """A tuple's parts are named by their numbers."""
+    """Flatten what a network returns into tensors by name. A tuple's parts are numbered."""
     if isinstance(output, Tensor):
         return {place: output}
     if isinstance(output, Mapping):
@@ -45,8 +45,8 @@ def _same(first: Tensor, second: Tensor) -> bool:
     return first.numel() == second.numel() and torch.allclose(first.flatten(), second.flatten())
 
 
-def _sources(output: Tensor, written: dict[str, Tensor]) -> list[str]:
-    """The layers that it depends on, in the order they ran."""
+def _layers_behind(output: Tensor, written: dict[str, Tensor]) -> list[str]:
+    """List the layers that the output depends on, in the order they ran."""
     if not output.requires_grad or not written:
         return []
     slopes = torch.autograd.grad(
@@ -56,8 +56,11 @@ def _sources(output: Tensor, written: dict[str, Tensor]) -> list[str]:
 
 
 def _choose(outputs: dict[str, Tensor], written: dict[str, Tensor]) -> str:
-    """Features are what a later layer reads. Of logits and their probabilities, the logits."""
-    sources = {name: _sources(output, written) for name, output in outputs.items()}
+    """Name the output that holds the logits, and neither features nor probabilities.
+
+    Features are known by a later layer that reads them.
+    """
+    sources = {name: _layers_behind(output, written) for name, output in outputs.items()}
     read = {layer for layers in sources.values() for layer in layers[:-1]}
     ends = {
         name: layers[-1] for name, layers in sources.items() if layers and layers[-1] not in read
@@ -70,7 +73,7 @@ def _choose(outputs: dict[str, Tensor], written: dict[str, Tensor]) -> str:
 
 @torch.enable_grad()
 def find_logits(network: nn.Module, run: Any, x: Tensor, chosen: str | None) -> Logits:
-    """`run(x)` calls the network."""
+    """Call the network through `run(x)`, and find its logits. The user may have `chosen`."""
     written: dict[str, Tensor] = {}
 
     def keep(name: str, output: Tensor) -> Tensor:
@@ -87,9 +90,10 @@ def find_logits(network: nn.Module, run: Any, x: Tensor, chosen: str | None) -> 
         raise InputError(f"--output: {unknown('output', chosen, filter(None, outputs))}")
     if not outputs:
         raise InputError("none of the model's outputs is a tensor of logits")
-    if chosen is None:
-        chosen = "logits" if "logits" in outputs else None if len(outputs) > 1 else [*outputs][0]
-    chosen = _choose(outputs, written) if chosen is None else chosen
+    if chosen is None and "logits" in outputs:
+        chosen = "logits"
+    elif chosen is None:
+        chosen = _choose(outputs, written) if len(outputs) > 1 else next(iter(outputs))
     for layer, value in list(written.items())[::-1]:
         for name, squash in SQUASHES.items():
             if value.ndim == 2 and _same(squash(value), outputs[chosen]):

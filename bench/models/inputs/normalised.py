@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,32 +14,39 @@ from bench.models.inputs.logits import Logits, find_logits, named_outputs
 
 
 @dataclass(frozen=True)
-class Feeding:
-    """`order` is that of the colours as the network reads them, and `size` enlarges the images."""
+class Normalisation:
+    """What is done to pixels in [0, 1] before the network reads them."""
 
     mean: Tensor
     std: Tensor
-    order: list[int]
-    size: int | None = None
-    logits: Logits = Logits()
+    order: list[int]  # of the colours, as the network reads them
+    size: int | None = None  # the side that images are enlarged to
 
 
 class Normalised(nn.Module):
+    """Takes pixels in [0, 1], and gives the network's logits."""
+
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, feeding: Feeding) -> None:
+    def __init__(
+        self, network: nn.Module, normalisation: Normalisation, logits: Logits | None = None
+    ) -> None:
         super().__init__()
-        self.network, self.size, self.logits = network, feeding.size, feeding.logits
-        self.order = None if feeding.order == sorted(feeding.order) else feeding.order
+        self.network, self.size, self.logits = network, normalisation.size, logits or Logits()
+        self.order = (
+            None if normalisation.order == sorted(normalisation.order) else normalisation.order
+        )
+        self.options = {}
         # Hugging Face's transformers take a size other than their own only if they are told to.
-        told = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if told else {}
-        self.register_buffer("mean", feeding.mean)
-        self.register_buffer("std", feeding.std)
+        if "interpolate_pos_encoding" in inspect.signature(network.forward).parameters:
+            self.options["interpolate_pos_encoding"] = True
+        self.register_buffer("mean", normalisation.mean)
+        self.register_buffer("std", normalisation.std)
         self.eval()
 
     def outputs(self, x: Tensor) -> Any:
+        """Return whatever the network returns for these pixels."""
         x = (x - self.mean) / self.std
         x = F.interpolate(x, self.size, mode="bilinear") if self.size else x
         return self.network(x[:, self.order] if self.order else x, **self.options)
@@ -54,16 +61,15 @@ class Normalised(nn.Module):
         return written[-1]
 
 
-def with_logits(
-    network: nn.Module, feeding: Feeding, shape: tuple[int, ...], output: str | None
-) -> tuple[Feeding, int]:
-    """The feeding that also knows where the logits are, and how many those are."""
+def locate_logits(
+    network: nn.Module, normalisation: Normalisation, shape: tuple[int, ...], output: str | None
+) -> tuple[Logits, int]:
+    """Try the network on random images. Return where its logits are, and how many it gives."""
     x = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
     try:
-        logits = find_logits(network, Normalised(network, feeding).outputs, x, output)
-        feeding = replace(feeding, logits=logits)
+        logits = find_logits(network, Normalised(network, normalisation).outputs, x, output)
         with torch.no_grad():
-            values = Normalised(network, feeding)(x)
+            values = Normalised(network, normalisation, logits)(x)
     except InputError:
         raise
     except Exception as error:
@@ -75,7 +81,7 @@ def with_logits(
         raise InputError("the model has no weight matrix in floats; is it quantised or frozen?")
     if not values.isfinite().all():
         raise InputError("the model's outputs are NaN or infinite")
-    return feeding, values.shape[1]
+    return logits, values.shape[1]
 
 
 class _Reached(Exception):
@@ -84,14 +90,14 @@ class _Reached(Exception):
 
 @torch.no_grad()
 def inner_scaling(network: nn.Module, shape: tuple[int, ...]) -> tuple[float, float]:
-    """The gain and the shift between the network's input and its first layer, over all values."""
+    """Measure the gain and the shift that the network applies before its first layer."""
     read: list[Tensor] = []
 
     def stop(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         read.append(inputs[0])
         raise _Reached
 
-    plain = Feeding(torch.zeros(()), torch.ones(()), [])
+    plain = Normalisation(torch.zeros(()), torch.ones(()), [])
     with contextlib.ExitStack() as hooks, contextlib.suppress(Exception):  # reported later
         for layer in network.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d | nn.modules.batchnorm._BatchNorm):

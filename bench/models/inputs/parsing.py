@@ -14,6 +14,7 @@ from bench.errors import InputError, describe
 
 
 def parse_shape(given: str | Sequence[int]) -> tuple[int, ...]:
+    """Read --input-shape as (C, H, W)."""
     text = given if isinstance(given, str) else "x".join(map(str, given))
     parts = re.split(r"\s*[xX×,*]\s*|\s+", text.strip(" ()[]"))
     if len(parts) != 3 or not all(part.isdecimal() and int(part) for part in parts):
@@ -28,7 +29,7 @@ def parse_shape(given: str | Sequence[int]) -> tuple[int, ...]:
 
 
 def parse_values(flag: str, given: Any, shape: tuple[int, ...]) -> Tensor:
-    """One value, one per channel, or an .npy file of those or of a whole image."""
+    """Read --mean or --std: one value, one per channel, or an .npy of those or of an image."""
     text = str(given)
     try:
         if not isinstance(given, str | Path):
@@ -53,8 +54,10 @@ def parse_values(flag: str, given: Any, shape: tuple[int, ...]) -> Tensor:
             f"{flag} has {values.size} values; give one, one for each of the {channels} "
             f"channel(s), or an image of shape {shape}"
         )
-    if not np.isfinite(values).all() or (flag == "--std" and values.min() <= 0):
-        raise InputError(f"{flag} must be finite" + " and above 0" * (flag == "--std"))
+    if flag == "--std" and not (np.isfinite(values).all() and values.min() > 0):
+        raise InputError("--std must be finite and above 0")
+    if not np.isfinite(values).all():
+        raise InputError(f"{flag} must be finite")
     if flag == "--mean" and values.max() > 1:
         raise InputError(
             f"--mean reaches {values.max():g}, but pixels are taken to be in [0, 1]: "

@@ -20,7 +20,7 @@ SAVE_THE_HEAD = 'peft saves a new head only if you set modules_to_save=["classif
 
 
 def named_base(folder: Path) -> str | Path:
-    """The name is the stranger's, so it may never be taken for code."""
+    """Return the base that the adapter names. That is a stranger's text, and never names code."""
     name = read_json(folder / "adapter_config.json").get("base_model_name_or_path")
     if not isinstance(name, str) or not name:
         raise InputError(f"{folder} is an adapter that does not name its base; give --base")
@@ -30,7 +30,7 @@ def named_base(folder: Path) -> str | Path:
 
 
 def _retargeted(settings: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    """A LoRA's settings with each adapted layer spelt out, under the name that it has today."""
+    """Spell out each adapted layer in a LoRA's settings, under the name that it has today."""
     layers = {
         old.partition(".lora_")[0]: new.partition(".lora_")[0]
         for old, new in names.items()
@@ -52,7 +52,7 @@ def _retargeted(settings: dict[str, Any], names: dict[str, str]) -> dict[str, An
 
 
 def _with_saved_head(model: nn.Module, state: State) -> tuple[State, list[str]]:
-    """Gives the model a head of the shape that the adapter saved."""
+    """Give the model a head of the shape that the adapter saved. Return its state, and notes."""
     resize_heads(model, state)
     whole = {key: tensor for key, tensor in state.items() if ".lora_" not in key}
     tops = {key.partition(".")[0] for key in whole} & set(list(dict(model.named_children()))[-1:])
@@ -64,6 +64,7 @@ def _with_saved_head(model: nn.Module, state: State) -> tuple[State, list[str]]:
 
 
 def merged(folder: Path, saved: State, base: Network) -> Network:
+    """Return the base with the adapter's weights worked in."""
     settings = read_json(folder / "adapter_config.json")
     if settings.get("megatron_config"):
         raise InputError(f"{folder} names a Megatron module to import, and no such code is run")
@@ -89,9 +90,10 @@ def merged(folder: Path, saved: State, base: Network) -> Network:
             raise InputError(f"the adapter does not fit its base: {', '.join(unfit[:3])}")
         module = adapted.merge_and_unload().eval()
     notes.append(f"The {settings.get('peft_type')} adapter was merged into its base.")
-    if own_head := bool(settings.get("modules_to_save")):
+    if settings.get("modules_to_save"):
         base = replace(base, class_names=[], task=None)
-    notes += [f"Its head is the base's own: {SAVE_THE_HEAD}."] * (not own_head)
+    else:
+        notes.append(f"Its head is the base's own: {SAVE_THE_HEAD}.")
     own = processor_in(folder, getattr(getattr(module, "config", None), "model_type", ""))
     preprocessor = own or base.preprocessor
     return replace(base, module=module, notes=notes, preprocessor=preprocessor, base=base.module)

@@ -14,15 +14,17 @@ from typing import Any
 import torch
 from PIL import Image
 
+from bench.datasets.labels import Task
 from bench.errors import InputError, describe
 from bench.models.checkpoints.filling import filled
 from bench.models.checkpoints.layers import aligned
-from bench.models.checkpoints.reading import State, check_size, read_json
+from bench.models.checkpoints.reading import State, check_parameters, read_json
 from bench.models.libraries.zoo import builder_options, timm_preprocessor
-from bench.models.network import Network, Task
+from bench.models.network import Network
 from bench.models.preprocessing import Preprocessor, Process, Sides
 
-PREPROCESSOR, PROCESSOR = "preprocessor_config.json", "processor_config.json"
+PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"
 TASKS: dict[str | None, Task] = {
     "single_label_classification": "classification",
     "multi_label_classification": "multi-label",
@@ -33,8 +35,9 @@ LARGEST_SIDE = 4096  # that a processor may ask for
 
 @contextlib.contextmanager
 def using(library: str, what: object) -> Iterator[None]:
+    """Silence the library while it loads `what`, and report its errors as bad input."""
     if not find_spec(library):
-        raise InputError(f'{what} needs {library}: install the extra, as in pip install ".[hf]"')
+        raise InputError(f"{what} needs {library}: pip install transformers peft")
     from transformers import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -53,7 +56,7 @@ def using(library: str, what: object) -> Iterator[None]:
 
 
 def _without_code(config: Any) -> Any:
-    """Without the keys by which a configuration can name code to fetch, or a file to open."""
+    """Drop the keys by which a configuration can name code to fetch, or a file to open."""
     if not isinstance(config, dict):
         return config
     named = ("auto_map", "implementation", "kernel_config", "custom_pipelines")
@@ -62,6 +65,7 @@ def _without_code(config: Any) -> Any:
 
 
 def _scaled(size: Any, factor: float) -> Any:
+    """Multiply every side in a processor's `size` by a factor."""
     if isinstance(size, dict):
         return {key: _scaled(side, factor) for key, side in size.items()}
     if isinstance(size, list):
@@ -72,8 +76,10 @@ def _scaled(size: Any, factor: float) -> Any:
 
 
 def processor_in(folder: Path, model_type: str) -> Preprocessor | None:
-    """The folder's own. Trainer's checkpoints may leave it in the folder above."""
-    folders = [folder, *[folder.resolve().parent] * folder.resolve().name.startswith("checkpoint-")]
+    """Return the image processor saved in the folder, or above a checkpoint of Trainer's."""
+    folders = [folder]
+    if folder.resolve().name.startswith("checkpoint-"):
+        folders.append(folder.resolve().parent)
     files = [each / name for each in folders for name in (PROCESSOR, PREPROCESSOR)]
     saved = (read_json(file) for file in files if file.exists())
     stored = (e.get("image_processor", e) for e in saved)
@@ -98,6 +104,7 @@ def processor_in(folder: Path, model_type: str) -> Preprocessor | None:
 
 
 def from_transformers(model: Any, folder: Path | None) -> Network:
+    """Describe a model of transformers by its configuration, and its folder's processor."""
     config = model.config
     preprocessor = processor_in(folder, config.model_type) if folder else None
     if usual := getattr(config, "pretrained_cfg", None):  # a timm model in transformers' wrapper
@@ -127,14 +134,14 @@ def _class_and_config(settings: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def classifier(folder: Path, settings: dict[str, Any], state: State, whole: bool = True) -> Network:
-    """A base need not be `whole`: it may lack a head."""
+    """Build transformers' classifier with this state. Unless `whole`, it may lack a head."""
     if "quantization_config" in settings:
         raise InputError(f"{folder} is quantised by another library; save it in floats")
     with using("transformers", folder):
         cls, config = _class_and_config(settings)
         with torch.device("meta"):
             sketch = cls(copy.deepcopy(config))
-        check_size(sum(parameter.numel() for parameter in sketch.parameters()))
+        check_parameters(sum(parameter.numel() for parameter in sketch.parameters()))
         state = aligned(state, sketch.state_dict())
         model, report = cls.from_pretrained(
             None,
@@ -154,13 +161,17 @@ def classifier(folder: Path, settings: dict[str, Any], state: State, whole: bool
                 f"{folder} lacks {len(lacking)} tensor(s), or has them in another shape: "
                 + ", ".join(lacking[:3])
             )
-        if whole and absent:  # the head was replaced, and the configuration was not told
+        if whole and absent:  # the head was replaced, and the configuration was not head_notes
             head = {k: state[k] for k in (*unused, *other) if k in state and not k.startswith(body)}
             if not any(tensor.ndim == 2 for tensor in head.values()):
                 raise InputError(f"{folder} lacks its head: {', '.join(absent[:3])}")
             kept = {k: v for k, v in model.state_dict().items() if k not in absent}
-            model, told = filled(model, kept | head, cls.__name__, resize=True)
-            notes, absent, unused = notes + told, [], [key for key in unused if key not in head]
+            model, head_notes = filled(model, kept | head, cls.__name__, any_head=True)
+            notes, absent, unused = (
+                notes + head_notes,
+                [],
+                [key for key in unused if key not in head],
+            )
         for key in absent:
             model.state_dict()[key].zero_()
         if unused:
@@ -169,7 +180,7 @@ def classifier(folder: Path, settings: dict[str, Any], state: State, whole: bool
 
 
 def download(name: str) -> Path:
-    """A public model's configuration and safetensors."""
+    """Fetch a public model's configuration and safetensors, and return their folder."""
     with using("transformers", f"hf:{name}"):
         from huggingface_hub import hf_hub_download
 
@@ -189,7 +200,7 @@ def download(name: str) -> Path:
 
 
 def origin(model: Any) -> Path | None:
-    """The folder that a live model was loaded from, if it is still on this machine."""
+    """Find the folder that a live model was loaded from, if it is still on this machine."""
     from huggingface_hub import try_to_load_from_cache
 
     if not (name := model.config.name_or_path) or Path(name).is_dir():

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from bench.errors import InputError, describe, unknown
-from bench.models.checkpoints.reading import State, check_size
+from bench.models.checkpoints.reading import State, check_parameters
 from bench.models.network import Network
 from bench.models.preprocessing import Preprocessor, Process, Sides
-from bench.models.user_code import from_file
+from bench.models.user_code import from_file, names_code
 from victims.architectures.names import known_to_timm, pretrained_in_timm
 
 ZOOS = ("timm:", "torchvision:")
@@ -22,12 +22,12 @@ Options = dict[str, Any]
 
 
 def builder_options(stored: Any) -> Options:
-    """Those of a stranger's file, without any that would make timm open another file."""
+    """Keep a stranger's options for timm, except any that would make it open another file."""
     return {k: v for k, v in dict(stored or {}).items() if not k.startswith(LOADING_OPTIONS)}
 
 
 def _with_options(spec: str) -> tuple[str, Options]:
-    """`NAME(option=value, ...)`, where each value is a Python literal."""
+    """Parse `NAME(option=value, ...)`, where each value is a Python literal."""
     name, bracket, rest = spec.partition("(")
     try:
         call: Any = ast.parse(f"build({rest if bracket else ')'}", mode="eval").body
@@ -39,6 +39,7 @@ def _with_options(spec: str) -> tuple[str, Options]:
 
 
 def _stored(state: State, name: str) -> Tensor | None:
+    """Find the tensor of that name, under any prefix."""
     return next((t for key, t in state.items() if f".{key}".endswith(f".{name}")), None)
 
 
@@ -53,6 +54,7 @@ def timm_preprocessor(config: dict[str, Any], saved: bool = False) -> Preprocess
 
 
 def from_timm(model: Any, saved: bool = False) -> Network:
+    """Describe a model of timm by its configuration."""
     config = model.pretrained_cfg
     names = config.get("label_names") or []
     names = [names[key] for key in sorted(names, key=int)] if isinstance(names, dict) else names
@@ -62,7 +64,7 @@ def from_timm(model: Any, saved: bool = False) -> Network:
 
 
 def _shown_by_weights(sketch: Any, state: State) -> Iterator[tuple[str, Any]]:
-    """The options of timm's builder that leave a mark on the tensors."""
+    """Yield the options of timm's builder that leave a mark on the tensors."""
     first, last = (
         _stored(state, f"{layer if isinstance(layer, str) else layer[0]}.weight")
         for layer in (sketch.pretrained_cfg["first_conv"], sketch.pretrained_cfg["classifier"])
@@ -84,7 +86,7 @@ def _shown_by_weights(sketch: Any, state: State) -> Iterator[tuple[str, Any]]:
 
 
 def _timm(spec: str, sides: Sides | None, state: State | None, saved: Options) -> Network:
-    """`saved` is the config.json that timm stores with the weights, if there is one."""
+    """Build one of timm's models. `saved` is the config.json stored with the weights, if any."""
     import timm
 
     name, given = _with_options(spec)
@@ -98,7 +100,7 @@ def _timm(spec: str, sides: Sides | None, state: State | None, saved: Options) -
     options |= {"global_pool": saved["global_pool"]} if saved.get("global_pool") else {}
     with torch.device("meta"):
         sketch: Any = timm.create_model(name, **options | given)
-    check_size(sum(parameter.numel() for parameter in sketch.parameters()))
+    check_parameters(sum(parameter.numel() for parameter in sketch.parameters()))
     shown = dict(_shown_by_weights(sketch, state or {}))
     channels, *usual = overlay.get("input_size", sketch.pretrained_cfg["input_size"])
     if sketch.pretrained_cfg.get("fixed_input_size"):
@@ -127,15 +129,15 @@ def _torchvision(spec: str, state: State | None) -> Network:
     if tag and tag not in choices:
         raise InputError(unknown(f"weights of {name}", tag, choices))
     weights = choices[tag or "DEFAULT"]
-    check_size(weights.meta["num_params"])
+    check_parameters(weights.meta["num_params"])
     usual, notes = weights.transforms(), []
     options: Options = {}
     own = (usual.crop_size[0],) * 2
     if state and name in ("googlenet", "inception_v3"):
-        helped = any("aux1." in key or "AuxLogits." in key for key in state)
+        auxiliary = any("aux1." in key or "AuxLogits." in key for key in state)
         # GoogLeNet's builder drops its auxiliary heads when it loads the public weights.
-        tuned = bool(tag) or name == "inception_v3" or not helped
-        options = {"aux_logits": helped, "transform_input": tuned, "init_weights": False}
+        tuned = bool(tag) or name == "inception_v3" or not auxiliary
+        options = {"aux_logits": auxiliary, "transform_input": tuned, "init_weights": False}
         notes = [
             f"It was built with transform_input={(options | given)['transform_input']}. To change "
             f'that, give --model "torchvision:{name}(transform_input=...)".'
@@ -157,7 +159,7 @@ def _torchvision(spec: str, state: State | None) -> Network:
 def architecture(
     spec: str, sides: Sides | None, state: State | None, saved: Options | None = None
 ) -> Network:
-    """Built to take this state; or, with none, with its public weights."""
+    """Build a named architecture to take this state or, given none, with its public weights."""
     kind, _, name = spec.partition(":")
     if spec.startswith(ZOOS):
         try:
@@ -168,7 +170,7 @@ def architecture(
             raise
         except Exception as error:  # a download can raise anything
             raise InputError(f"could not get {spec}: {describe(error)}") from None
-    if not spec.rpartition(":")[0].endswith(".py"):
+    if not names_code(spec):
         raise InputError(
             f"{spec!r} must be file.py:factory, timm:NAME, torchvision:NAME or hf:NAME"
         )

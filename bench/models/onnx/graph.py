@@ -29,6 +29,8 @@ RELU6 = 6.0
 
 @dataclass
 class Step:
+    """One node of the graph. `kind` names its operator."""
+
     kind: str
     inputs: list[str]
     outputs: list[str]
@@ -52,13 +54,14 @@ class Batch:
         return self.tensor.unsqueeze(1) if self.merged else self.tensor
 
 
-def _with(layer: Any, weight: Tensor, bias: Tensor | None) -> Any:
+def _with_weights(layer: Any, weight: Tensor, bias: Tensor | None) -> Any:
     layer.weight = nn.Parameter(weight.clone(memory_format=torch.contiguous_format))
     layer.bias = None if bias is None else nn.Parameter(bias.flatten().expand(len(weight)).clone())
     return layer
 
 
-def _layer(step: Step, constants: dict[str, Tensor]) -> nn.Module | None:
+def _as_layer(step: Step, constants: dict[str, Tensor]) -> nn.Module | None:
+    """Return the PyTorch layer that does this step, if it has stored weights and there is one."""
     if not step.inputs[1:] or not all(name in constants for name in step.inputs[1:] if name):
         return None
     weight, bias, *statistics = (constants.get(name) for name in (*step.inputs[1:], ""))
@@ -68,24 +71,24 @@ def _layer(step: Step, constants: dict[str, Tensor]) -> nn.Module | None:
     if step.kind in ("Gemm", "MatMul") and weight.ndim == 2 and not a.get("transA"):
         weight = a.get("alpha", 1.0) * (weight if a.get("transB") else weight.T)
         bias = None if bias is None else a.get("beta", 1.0) * bias
-        return _with(nn.Linear(weight.shape[1], len(weight), device="meta"), weight, bias)
+        return _with_weights(nn.Linear(weight.shape[1], len(weight), device="meta"), weight, bias)
     if step.kind == "Conv" and weight.ndim == 4:
         pads, groups = a.get("pads", [0] * 4), a.get("group", 1)
         even = a.pop("pads", pads)[:2] if pads[:2] == pads[2:] else 0
         kernel, stride, dilation = weight.shape[2:], a.get("strides", 1), a.get("dilations", 1)
         a["kernel_shape"] = kernel
         sizes: Any = weight.shape[1] * groups, len(weight), kernel, stride, even, dilation, groups
-        return _with(nn.Conv2d(*sizes, device="meta"), weight, bias)  # type: ignore[misc]
+        return _with_weights(nn.Conv2d(*sizes, device="meta"), weight, bias)  # type: ignore[misc]
     if step.kind == "LayerNormalization":
-        return _with(nn.LayerNorm(weight.shape, eps), weight, bias)
+        return _with_weights(nn.LayerNorm(weight.shape, eps), weight, bias)
     if step.kind == "BatchNormalization":
-        norm = _with(nn.BatchNorm2d(len(weight), eps), weight, bias)
+        norm = _with_weights(nn.BatchNorm2d(len(weight), eps), weight, bias)
         norm.running_mean, norm.running_var = (each.clone() for each in statistics[:2])  # type: ignore
         return norm
     return None
 
 
-def _through(layer: nn.Module, step: Step, value: Batch) -> Batch:
+def _apply_layer(layer: nn.Module, step: Step, value: Batch) -> Batch:
     if step.kind not in ("Conv", "BatchNormalization"):
         return Batch(layer(value.tensor), value.merged)
     x = value.tensor if value.merged else value.tensor.flatten(0, 1)
@@ -96,7 +99,8 @@ def _through(layer: nn.Module, step: Step, value: Batch) -> Batch:
     return Batch(x if value.merged else x.unflatten(0, value.tensor.shape[:2]), value.merged)
 
 
-def _operate(step: Step, inputs: list[Any]) -> list[Any]:
+def _apply_operator(step: Step, inputs: list[Any]) -> list[Any]:
+    """Apply a step's operator to each image, and to the whole batch at once where it may be."""
     operator, batches = OPERATORS[step.kind], [each for each in inputs if isinstance(each, Batch)]
     if step.kind == "Shape" and batches:
         return [operator(step.attributes, batches[0].stacked[0])]
@@ -121,9 +125,10 @@ def _operate(step: Step, inputs: list[Any]) -> list[Any]:
 
 
 class Graph(nn.Module):
-    """`sides` is the shape of one input as the graph declares it, with 0 for an open size.
+    """An ONNX graph as a module.
 
-    `ends` gives the value that stands for each output.
+    `sides` is the shape of one input as the graph declares it, with 0 for an open size. `ends`
+    names the value that stands for each output.
     """
 
     def __init__(
@@ -142,7 +147,7 @@ class Graph(nn.Module):
         for step in steps:
             if step.kind in OPERATORS and all(not n or n in constants for n in step.inputs):
                 self._perform(step, constants)
-            elif layer := _layer(step, constants):
+            elif layer := _as_layer(step, constants):
                 step.inputs, step.attributes["layer"] = step.inputs[:1], len(self.layers)
                 self.layers.append(layer)
                 self.steps.append(step)
@@ -157,6 +162,7 @@ class Graph(nn.Module):
         self.eval()
 
     def _joined_as_bias(self, step: Step, constants: dict[str, Tensor], read: list[str]) -> bool:
+        """Turn an Add after a dense layer into that layer's bias, and return whether it was."""
         if step.kind != "Add":
             return False
         value, added = sorted(step.inputs, key=constants.__contains__)
@@ -173,13 +179,13 @@ class Graph(nn.Module):
     def _perform(self, step: Step, values: dict[str, Any]) -> None:
         inputs: list[Any] = [values[name] if name else None for name in step.inputs]
         if "layer" in step.attributes:
-            results = [_through(self.layers[step.attributes["layer"]], step, inputs[0])]
+            results = [_apply_layer(self.layers[step.attributes["layer"]], step, inputs[0])]
         else:
-            results = _operate(step, inputs)
+            results = _apply_operator(step, inputs)
         values.update(zip(step.outputs, results, strict=False))
 
     def as_declared(self, x: Tensor) -> dict[str, Tensor]:
-        """The outputs, each (N, values), for inputs in the graph's own layout."""
+        """Return the outputs, each (N, values), for inputs in the graph's own layout."""
         values: dict[str, Any] = {
             k: v.to(x.device) if v.is_floating_point() else v for k, v in self.constants.items()
         }
@@ -194,7 +200,10 @@ class Graph(nn.Module):
         return outputs if len(outputs) > 1 else outputs.popitem()[1]
 
     def stop_rounding(self) -> bool:
-        """Back to the network that was trained. A quantiser's range may stand for its ReLU."""
+        """Remove the quantisers of activations, and return whether there were any.
+
+        That gives the network that was trained. A quantiser's range may stand for its ReLU.
+        """
         positive, found = {self.start}, False
         for step in self.steps:
             if step.kind == "QuantizeLinear":

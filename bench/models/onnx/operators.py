@@ -19,22 +19,23 @@ SAME_IN_TORCH = (
     "Abs Add Ceil Erf Exp Floor Greater Less Log Mul Neg Pow Reciprocal Relu Selu Sigmoid Sqrt "
     "Sub Tanh Where"
 )
-WHOLE_TYPES, BOOL = (2, 3, 4, 5, 6, 7, 12, 13), 9  # as TensorProto numbers them
+WHOLE_TYPES = (2, 3, 4, 5, 6, 7, 12, 13)  # as TensorProto numbers them
+BOOL = 9
 
 
 def _ints(attributes: Attributes, name: str, given: Tensor | None) -> Any:
-    """Later versions of ONNX moved many attributes to the inputs."""
+    """Read numbers from an input, or from the attribute that older versions of ONNX used."""
     return attributes.get(name) if given is None else given.tolist()
 
 
 def _windows(a: Attributes, x: Tensor, kernel: Any) -> list[tuple[int, int, int]]:
-    """Down and across: the length, the window's extent and the stride."""
+    """Return the length, the window's extent and the stride: down, and then across."""
     sides = x.shape[-2:], kernel, a.get("strides", (1, 1)), a.get("dilations", (1, 1))
     return [(n, (k - 1) * d + 1, s) for n, k, s, d in zip(*sides, strict=True)]
 
 
 def padding(a: Attributes, x: Tensor, kernel: Any) -> list[int]:
-    """Top, left, bottom, right."""
+    """Return a node's padding: top, left, bottom, right."""
     mode = a.get("auto_pad", b"NOTSET")
     if not mode.startswith(b"SAME"):
         return list(a.get("pads", [0] * 4))
@@ -48,7 +49,7 @@ def padded(x: Tensor, pads: list[int], value: float = 0) -> Tensor:
 
 
 def _pool_padding(a: Attributes, x: Tensor) -> tuple[list[int], list[int]]:
-    """The node's own, and what `ceil_mode` adds. No window may start beyond the input."""
+    """Return the node's padding, and what `ceil_mode` adds. No window starts beyond the input."""
     pads, extra = padding(a, x, a["kernel_shape"]), [0, 0]
     for axis, (n, k, s) in enumerate(_windows(a, x, a["kernel_shape"])):
         whole = n + pads[axis] + pads[axis + 2]
@@ -87,7 +88,7 @@ def _reshape(a: Attributes, x: Tensor, shape: Tensor) -> Tensor:
 
 
 def _concat(a: Attributes, *parts: Tensor) -> Tensor:
-    """A class token is stored once for each image of a fixed batch."""
+    """Concatenate. A class token is stored for each image of a fixed batch, and one is kept."""
     alone = parts[0].ndim > 1 and a["axis"] % parts[0].ndim and min(map(len, parts)) == 1
     return torch.cat([part[:1] for part in parts] if alone else parts, a["axis"])
 
@@ -127,7 +128,7 @@ def _pad(a: Attributes, x: Tensor, pads: Any = None, value: Any = None, axes: An
 
 
 def _softmax(function: Operator) -> Operator:
-    """Before opset 13 it ran over all the axes from `axis` on."""
+    """Make an operator of a softmax. Before opset 13 it ran over all the axes from `axis` on."""
 
     def operator(a: Attributes, x: Tensor) -> Tensor:
         if a["opset"] >= 13:
@@ -154,7 +155,7 @@ def _along_axis(a: Attributes, x: Tensor, values: Tensor | None) -> Tensor:
 
 
 def _dequantise(a: Attributes, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    """Only stored weights: `_quantise` gives real values already."""
+    """Turn stored whole numbers into real values. `_quantise` gives real values already."""
     if x.is_floating_point():
         return x
     return (x.float() - _along_axis(a, x, zero)) * _along_axis(a, x, scale)

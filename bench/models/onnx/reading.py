@@ -9,21 +9,25 @@ import numpy as np
 import torch
 
 from bench.errors import InputError, describe
-from bench.models.checkpoints.reading import check_file, check_size
+from bench.models.checkpoints.reading import check_file, check_parameters
 from bench.models.network import Network
 from bench.models.onnx.graph import Graph, Step
 
 SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
-REPACKING = {"Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "ZipMap"}
-REPACKING |= {"Reshape", "Flatten", "Squeeze"}
-# How far the outputs may be from onnxruntime's: in floats, of how much they vary between inputs;
-# in 16 bits or fewer, where one rounding tips many later ones, of their size.
-FLOAT_TOLERANCE, FLOAT_ROUNDING, COARSE_TOLERANCE = 2e-3, 2e-5, 0.1
+REPACKING = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "ZipMap")
+RESHAPING = ("Reshape", "Flatten", "Squeeze")
+# How far the outputs may be from onnxruntime's:
+FLOAT_TOLERANCE = 2e-3  # of how much they vary between inputs
+FLOAT_ROUNDING = 2e-5  # of their size
+COARSE_TOLERANCE = 0.1  # of their size, in 16 bits or fewer, where one rounding tips later ones
 USUAL_SIDE = 224  # for the check, if the graph leaves its size open
 
 
 def _inline_external_data(model: Any, folder: Path) -> list[Path]:
-    """The files that held weights. onnx's own loader refuses the links that a hub's cache has."""
+    """Read weights from other files into the model, and list those files.
+
+    onnx's own loader refuses the links that a hub's cache has.
+    """
     files = set()
     attached = [each.t for node in model.graph.node for each in node.attribute]
     for tensor in (*model.graph.initializer, *attached):
@@ -51,7 +55,7 @@ def _value(item: Any) -> Any:
 
 
 def _ends(graph: Any) -> tuple[dict[str, str], list[str]]:
-    """For each output in floats, the value before any softmax or sigmoid; and which those were."""
+    """Map each output in floats to its value before any softmax or sigmoid. List those too."""
     from onnx import helper
 
     makers, removed = {n: node for node in graph.node for n in node.output}, []
@@ -61,7 +65,10 @@ def _ends(graph: Any) -> tuple[dict[str, str], list[str]]:
         floats = kind and helper.tensor_dtype_to_np_dtype(kind).kind == "f"
         name, end = output.name, output.name if floats else None
         for _ in graph.node:
-            if not (node := makers.get(name)) or node.op_type not in (*SQUASHING, *REPACKING):
+            if (
+                not (node := makers.get(name))
+                or node.op_type not in SQUASHING + REPACKING + RESHAPING
+            ):
                 break
             name = node.input[0]
             if node.op_type in SQUASHING:
@@ -75,7 +82,7 @@ def _ends(graph: Any) -> tuple[dict[str, str], list[str]]:
 
 
 def _steps(model: Any, ends: dict[str, str], batch: int) -> list[Step]:
-    """Only those that the ends need."""
+    """Convert the nodes that the ends need, in order."""
     from onnx import helper
 
     opset = next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
@@ -90,8 +97,8 @@ def _steps(model: Any, ends: dict[str, str], batch: int) -> list[Step]:
 
 
 @torch.no_grad()
-def _check(model: Any, graph: Graph, kind: np.dtype, shape: list[int]) -> None:
-    """`shape` is that of one batch, as the export wants it."""
+def _check_against_onnxruntime(model: Any, graph: Graph, kind: np.dtype, shape: list[int]) -> None:
+    """Refuse a graph that gives other outputs. `shape` is one batch's, as the export wants it."""
     import onnxruntime
     from onnx import TensorProto, helper
 
@@ -128,7 +135,7 @@ def _read(path: Path, shape: tuple[int, ...] | None) -> Network:
     import onnx
 
     model = onnx.load_model_from_string(path.read_bytes())
-    check_size(sum(math.prod(each.dims) for each in model.graph.initializer))
+    check_parameters(sum(math.prod(each.dims) for each in model.graph.initializer))
     files = [path, *_inline_external_data(model, path.parent)]
     constants = {each.name: _value(each) for each in model.graph.initializer}
     inputs = [each for each in model.graph.input if each.name not in constants]
@@ -141,8 +148,8 @@ def _read(path: Path, shape: tuple[int, ...] | None) -> Network:
     usual = shape or (3, USUAL_SIDE, USUAL_SIDE)
     usual = (*usual[1:], usual[0]) if graph.channels_last else usual[-len(sides) :]
     probe = [batch or 1, *(side or other for side, other in zip(sides, usual, strict=True))]
-    check_size(math.prod(probe))
-    _check(model, graph, kind, probe)
+    check_parameters(math.prod(probe))
+    _check_against_onnxruntime(model, graph, kind, probe)
 
     notes = ["The model is an ONNX graph, and it was checked against onnxruntime."]
     notes += [f"Its last {name} was removed." for name in removed]
@@ -150,9 +157,9 @@ def _read(path: Path, shape: tuple[int, ...] | None) -> Network:
         notes.append("Its weights are quantised. Its activations were then left unrounded.")
     sides = [*sides[2:], *sides[:2]] if graph.channels_last else sides
     channels, *own = (1, *sides)[-3:] if len(sides) in (2, 3) else (3, 0, 0)
-    if (shape := shape or all(own) and (channels, *own) or None) and graph.read_channels_first(
-        shape
-    ):
+    if not shape and all(own):
+        shape = (channels, *own)
+    if shape and graph.read_channels_first(shape):
         notes.append("It flattens images channels last.")
     fixed = tuple(own) if all(own) else None
     return Network(
@@ -161,10 +168,11 @@ def _read(path: Path, shape: tuple[int, ...] | None) -> Network:
 
 
 def onnx_network(path: Path, shape: tuple[int, ...] | None) -> Network:
+    """Read an ONNX classifier. `shape` is the user's, for a graph that leaves its size open."""
     check_file(path)
     for library in ("onnx", "onnxruntime"):
         if not find_spec(library):
-            raise InputError(f'{path} needs {library}: install the extra: pip install ".[onnx]"')
+            raise InputError(f"{path} needs {library}: pip install onnx onnxruntime")
     try:
         return _read(path, shape)
     except Exception as error:  # a damaged graph can raise anything

@@ -12,7 +12,8 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from scipy.stats import binom
 
-DELTA, CHANCE = 1e-5, 0.05
+DELTA = 1e-5
+SIGNIFICANCE = 0.05
 # How many files to guess, as shares of the set that is sought. Few guesses find a leak of a few
 # files, and many a faint leak of all. Each further share costs the others some power.
 SHARES = (1 / 16, 1 / 4, 1)
@@ -20,15 +21,16 @@ MOST_EPSILON = 20.0
 
 
 def _chance(epsilon: float, right: int, guesses: int, odds: float, files: int) -> float:
-    """Of so many right guesses or more. `odds` are those of a blind guess."""
+    """Return the chance of so many right guesses or more. `odds` are those of a blind guess."""
     tails = binom.sf(right - 1 - np.arange(right + 1), guesses, expit(epsilon + np.log(odds)))
     slope = np.max((tails[1:] - tails[0]) / np.arange(1, right + 1), initial=0)
     return float(tails[0] + 2 * files * DELTA * slope)
 
 
 def epsilon_at_least(members: np.ndarray, controls: np.ndarray, tried: int = 1) -> float:
-    """From scores that are higher for training files. They were the best of `tried` kinds."""
-    least, files, allowed = 0.0, len(members) + len(controls), CHANCE / (2 * tried * len(SHARES))
+    """Bound ε by scores that are higher for training files, and the best of `tried` kinds."""
+    least, files = 0.0, len(members) + len(controls)
+    allowed = SIGNIFICANCE / (2 * tried * len(SHARES))
     for sought, others in ((members, controls), (-controls, -members)):
         # The others come first, so that a tie counts as a wrong guess.
         found = np.argsort(-np.r_[others, sought], kind="stable") >= len(others)

@@ -5,160 +5,141 @@ import time
 from collections.abc import Sequence
 
 import numpy as np
-from torch import nn
 
 from bench.audit.checks.membership.rule import Membership
 from bench.audit.stages import Progress
-from bench.models.data.classes import label
-from bench.models.data.fit import Labelled
+from bench.models.data.fit import LabelFit
+from bench.models.data.labelling import fit_labels
 from bench.models.data.owner_data import Images, OwnerData
-from bench.models.loading import AuditedModel
+from bench.models.loading import LoadedModel
 from bench.scoring.controls import first_of_each
-from bench.scoring.exposure import Exposure, exposure
+from bench.scoring.exposure import Exposure
 from bench.scoring.margins import loss_scores
-from bench.scoring.membership.change import ChangeScores, Files, change_scores
+from bench.scoring.membership.change import Files
+from bench.scoring.membership.measuring import Exposures, Start, measure_exposure
 from bench.scoring.membership.views import Augmentation
 from bench.scoring.outputs import outputs
-from bench.scoring.sources import source_difference
+from bench.scoring.sources import Difference, source_difference
 from bench.torch_state import seeded
 
-TIMED, FEWEST_SAMPLED = 8, 40  # files that the model's speed is measured on; in a sample
+TIMED_FILES = 8  # that the model's speed is measured on
+FEWEST_SAMPLED = 40
 PASSES = 8  # of the model over a file: what its label, its source and its gradient cost together
 MOST_FOR_SOURCE = 400  # of each set: more would find differences too slight to matter
 GRACE = 0.9  # of the time: scoring stops then, so that what it has can still be put together
-NO_CLASS = "The controls share no class with the training files, so exposure was not measured."
 
 
-def _views_told(found: ChangeScores) -> str:
-    words = {"flip": "flipped", "crop": "cropped"}
-    ways = [words.get(e) if isinstance(e, str) else "augmented as given" for e in found.augment]
-    told = " and ".join(dict.fromkeys(filter(None, ways))) or "as they are"
-    why = ", which told most of the usual ways (see --augment)" * (found.tried > 1)
-    return f"Exposure read {found.layers} layer(s), with the files {told}{why}."
+class Measurement:
+    """Call `prepare`, and then `measure`. What they have found stays if time runs out.
 
-
-class Exposing:
-    """Keeps what it has measured, in case a later step runs out of time.
-
-    `rows` are the files that are scored: one of each group of copies, or a sample of those.
+    The rows are the files that are scored: one of each group of copies, or a sample of those.
     """
 
-    def __init__(self, audited: AuditedModel, data: OwnerData, tolerate: float) -> None:
-        self.audited, self.data, self.tolerate = audited, data, tolerate
-        self.rows = [np.flatnonzero(first_of_each(e.groups)) for e in (data.members, data.controls)]
-        self.distinct = len(self.rows[0])
-        self.labelled: Labelled | None = None
+    def __init__(self, model: LoadedModel, data: OwnerData, tolerate: float) -> None:
+        self.model, self.data, self.tolerate = model, data, tolerate
+        self.member_rows = np.flatnonzero(first_of_each(data.members.groups))
+        self.control_rows = np.flatnonzero(first_of_each(data.controls.groups))
+        self.fit: LabelFit | None = None
+        self.source: Difference | None = None
+        self.prepared = False
         self.membership: Membership | None = None
-        self.views: list[str] = []
+        self.complete = False
+        self.unchanged = False  # in every layer that can be read
 
-    @property
-    def _sets(self) -> tuple[Images, Images]:
-        return self.data.members.take(self.rows[0]), self.data.controls.take(self.rows[1])
+    def _scored_files(self) -> tuple[Images, Images]:
+        return self.data.members.take(self.member_rows), self.data.controls.take(self.control_rows)
 
     def _sample(self, end: float) -> None:
-        began, some = time.monotonic(), self.data.members.pixels[:TIMED]
-        outputs(self.audited.target.model, some)
+        """Keep only as many rows as the model's speed allows for."""
+        began, some = time.monotonic(), self.data.members.pixels[:TIMED_FILES]
+        outputs(self.model.target.model, some)
         now = time.monotonic()
         room = max(FEWEST_SAMPLED, int((end - now) * len(some) / (PASSES * (now - began))))
-        members, controls = self.rows
-        kept = min(len(controls), max(room // 2, room - len(members)))
+        controls = min(len(self.control_rows), max(room // 2, room - len(self.member_rows)))
         rng = np.random.default_rng(0)
-        self.rows = [
-            np.sort(rng.permutation(rows)[:count])
-            for rows, count in ((members, room - kept), (controls, kept))
-        ]
+        self.member_rows = np.sort(rng.permutation(self.member_rows)[: room - controls])
+        self.control_rows = np.sort(rng.permutation(self.control_rows)[:controls])
 
-    def by_loss(self, end: float, progress: Progress) -> None:
-        """It leaves time for `by_change`."""
+    def prepare(self, end: float, progress: Progress) -> None:
+        """Label the files, and find out whether the two sets differ in source."""
         if math.isfinite(end):
             self._sample(end)
-        members, controls = self._sets
-        self.labelled = labelled = label(self.audited, members, controls, progress)
-        count, fits = len(members.names), loss_scores(labelled.logits, labelled.labels)
-        if not (loss := exposure(fits, count, labelled.classes)):
+        members, controls = self._scored_files()
+        self.fit = fit_labels(self.model, members, controls, progress)
+        if not self.has_control().any():
             return
         rng = np.random.default_rng(0)
-        own, other = (rng.permutation(len(rows))[:MOST_FOR_SOURCE] for rows in self.rows)
-        source = source_difference(
+        own = rng.permutation(len(members))[:MOST_FOR_SOURCE]
+        other = rng.permutation(len(controls))[:MOST_FOR_SOURCE]
+        self.source = source_difference(
             members.pixels.take(own),
             controls.pixels.take(other),
-            labelled.classes[np.r_[own, count + other]],
-            self.audited.target.base_model,
+            self.fit.classes[np.r_[own, len(members) + other]],
+            self.model.target.base_model,
             progress,
         )
-        self.membership = Membership(loss, self.tolerate, source=source)
+        self.prepared = True
 
-    def by_change(
-        self,
-        name: str,
-        start: nn.Module | None,
-        augment: Sequence[Augmentation],
-        end: float,
-        progress: Progress,
+    def measure(
+        self, start: Start | None, augment: Sequence[Augmentation], end: float, progress: Progress
     ) -> None:
-        labelled, (members, controls), now = self.labelled, self._sets, time.monotonic()
-        assert labelled and self.membership
-        fits = loss_scores(labelled.logits, labelled.labels)
-        files = Files(members.pixels, controls.pixels, labelled.labels, labelled.classes, fits)
-        model, stop = self.audited.target.model, now + GRACE * (end - now)
-        with seeded(self.audited.target.device):  # for the user's own augmentation
-            found = change_scores(model, start, files, augment, stop, progress)
-        if not found:
-            self.views = ["No layer that exposure can read has changed."]
-        elif change := exposure(found.scores, len(members.names), labelled.classes):
-            self.membership.change, self.membership.tried = change, found.tried
-            self.membership.start = name
-            self.views = [_views_told(found)]
+        """Score the files against that start, and set `membership`."""
+        fit, target, now = self.fit, self.model.target, time.monotonic()
+        assert fit
+        members, controls = self._scored_files()
+        fits = loss_scores(fit.logits, fit.labels)
+
+        def keep(found: Exposures) -> None:
+            if found.change or not self.membership:  # a second try never loses the first's result
+                self.membership = Membership(**vars(found), source=self.source)
+
+        with seeded(target.device):  # for the user's own augmentation
+            found = measure_exposure(
+                target.model,
+                start,
+                Files(members.pixels, controls.pixels, fit.labels, fit.classes, fits),
+                augment,
+                tolerate=self.tolerate,
+                end=now + GRACE * (end - now),
+                progress=progress,
+                keep=keep,
+            )
+        if found:
+            keep(found)
+            self.complete, self.unchanged = True, not found.layers
+
+    def has_control(self) -> np.ndarray:
+        """Return, for each scored training file, whether a control has its class."""
+        assert self.fit
+        own, others = np.split(self.fit.classes, [len(self.member_rows)])
+        return np.isin(own, others)
 
     def _for_every_file(self, values: np.ndarray) -> np.ndarray:
-        """Copies have their group's."""
+        """Spread the scored files' values over all training files. A copy has its group's."""
         groups = self.data.members.groups
         by_group = np.full(groups.max() + 1, np.nan)
-        by_group[groups[self.rows[0]]] = values
+        by_group[groups[self.member_rows]] = values
         return by_group[groups]
 
     def shares(self, found: Exposure) -> np.ndarray:
+        """Return, for every training file, the share of controls that score lower."""
         return self._for_every_file(found.shares)
 
     def scores(self, found: Exposure) -> np.ndarray:
+        """Return every training file's score, or NaN."""
         scores = found.shares.copy()
         scores[np.isfinite(scores)] = found.members
         return self._for_every_file(scores)
 
     @property
-    def gaps(self) -> list[str]:
-        if not self.labelled:
-            return []
-        return [NO_CLASS] * (not self.membership and not self._shared().any())
-
-    def _shared(self) -> np.ndarray:
-        """For each scored training file, whether a control has its class."""
-        assert self.labelled
-        own, others = np.split(self.labelled.classes, [len(self.rows[0])])
-        return np.isin(own, others)
-
-    @property
-    def left_out(self) -> list[str]:
-        if not self.labelled or (shared := self._shared()).all():
-            return []
-        lacking = np.unique(self.labelled.classes[: len(shared)][~shared])
-        names = [self.labelled.names.get(each, str(each)) for each in lacking.tolist()]
-        return [
-            f"{(~shared).sum()} training files were left out of exposure, since no control has "
-            f"their class: {', '.join(names[:8])}{', and more' * (len(names) > 8)}."
-        ]
-
-    @property
-    def lines(self) -> list[str]:
-        """What was left out."""
-        if not (self.membership and self.labelled):
-            return []
-        lines, main, shared = self.left_out, self.membership.main, self._shared()
-        if len(shared) < self.distinct or len(main.members) < shared.sum():
-            lines.append(
-                f"Time was short, so exposure was measured on a random sample: {len(main.members)} "
-                f"of {self.distinct} training files, and {len(main.controls)} controls."
-            )
-        if copies := len(self.data.members.names) - self.distinct:
-            lines.append(f"{copies} training files are copies or near copies, and count once.")
-        return lines
+    def assumptions(self) -> list[str]:
+        """Which layers and which views of the files the change was read by."""
+        found = self.membership
+        if not (found and found.change):
+            return ["No layer that exposure can read has changed."] if self.unchanged else []
+        words = {"flip": "flipped", "crop": "cropped"}
+        ways = [words.get(e) if isinstance(e, str) else "augmented as given" for e in found.augment]
+        views = " and ".join(dict.fromkeys(filter(None, ways))) or "as they are"
+        if found.tried > 1:
+            views += ", which told most of the usual ways (see --augment)"
+        return [f"Exposure read {found.layers} layer(s), with the files {views}."]

@@ -1,53 +1,51 @@
 """Running the attacks, with no n and none of the owner's files."""
 
 import contextlib
+import copy
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
 from attacks import Attack, NotApplicable, Reconstruction, Target
-from attacks.auto import Auto
-from bench.audit.clock import OutOfTime, check, until
+from attacks.auto import Auto, Survey
 from bench.audit.request import AuditRequest
+from bench.audit.result import AttackReport, AttackStatus
+from bench.audit.stages import OutOfTime, check_time, until
 from bench.errors import InputError, describe, printable
 from bench.pipeline import steps
 from bench.pipeline.harness import InvalidReconstruction, checked, make_target
 from bench.planning.catalog import Catalog
 from bench.planning.grid import expand, given_entry
 from bench.terminal import stage, warn
+from bench.torch_state import seeded
 
-BLIND_BUDGET, USUAL_BUDGET = 1000, 100  # for an attack that finds n, and for one that fills it
+AUTO_BUDGET = 1000  # of candidates, for an attack that finds n
+USUAL_BUDGET = 100  # for one that fills its budget
 CONFIDENT = 0.5
 # Runs agree on a class's average too, but less than on an image, and on few for each class.
-UNMIXED, AVERAGES_PER_CLASS = 0.95, 2
+UNMIXED_CONFIDENCE = 0.95
+AVERAGES_PER_CLASS = 2
 NO_ATTACK = "none"
-Survey = Any  # what `Auto.survey` gives
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What the attacks gave. `start` is a rewound one.
-
-    `agreed` counts the candidates that independent runs agree on, and `images_agreed` those of
-    them that are no class averages. `lone` says that some had no second run.
-    `cut` counts those that --candidates left out. `usual` says that `auto` was among
-    the attacks, with no less than its usual effort.
-    """
+    """What the attacks gave, all together."""
 
     images: np.ndarray
     confidence: np.ndarray
     embeddings: np.ndarray | None
-    start: nn.Module | None
-    attacks: list[dict[str, Any]]
-    agreed: int
-    images_agreed: int
-    lone: bool
-    cut: int
-    usual: bool
+    start: nn.Module | None  # if an attack worked it out
+    attacks: list[AttackReport]
+    agreed: int  # candidates that independent runs agree on
+    images_agreed: int  # those of them that are no class averages
+    lone: bool  # some candidates had no second run to confirm them
+    cut: int  # candidates that --candidates left out
+    usual: bool  # `auto` was among the attacks, with no less than its usual effort
 
     @property
     def confident(self) -> int:
@@ -56,15 +54,21 @@ class Findings:
     @property
     def beyond_reach(self) -> str:
         """Why `auto` cannot read this model, if it has said so."""
-        said = (attack["diagnostics"].get("beyond reach") for attack in self.attacks)
+        said = (attack.diagnostics.get("beyond reach") for attack in self.attacks)
         return str(next(filter(None, said), ""))
 
-    def having(self, *statuses: str) -> list[dict[str, Any]]:
-        return [attack for attack in self.attacks if attack["status"] in statuses]
+    @property
+    def stopped(self) -> list[AttackReport]:
+        """The attacks that began, and did not end."""
+        return self.having("failed", "timeout", "interrupted")
+
+    def having(self, *statuses: AttackStatus) -> list[AttackReport]:
+        return [attack for attack in self.attacks if attack.status in statuses]
 
 
 def chosen_attacks(request: AuditRequest) -> list[tuple[str, Attack]]:
-    catalog = Catalog(request.plugins)
+    """Return the attacks that the request names, each with its label."""
+    catalog = Catalog([Path(plugin) for plugin in request.plugins])
     chosen: list[tuple[str, Attack]] = []
     entries = [request.attacks] if isinstance(request.attacks, str) else request.attacks
     if NO_ATTACK in entries:
@@ -83,24 +87,28 @@ def chosen_attacks(request: AuditRequest) -> list[tuple[str, Attack]]:
 
 
 def _own_copy(whole: Target, budget: int) -> Target:
+    """Copy the target's modules, so that what one attack does to them reaches no other."""
     problem = whole.input_shape, whole.num_classes, whole.bounds, budget
-    return make_target(whole.model, *problem, whole.initial_model, whole.base_model)
+    own = make_target(whole.model, *problem, whole.initial_model, whole.base_model)
+    return replace(own, found_start=copy.deepcopy(whole.found_start))
 
 
 def survey_of(whole: Target) -> Survey:
-    """Whether an attack on pictures applies, and the start if it can be rewound."""
-    with steps.seeded(whole.device):
-        return Auto().survey(_own_copy(whole, BLIND_BUDGET))
+    """Look for the start, and find out whether an attack on pictures applies."""
+    with seeded(whole.device):
+        return Auto().survey(_own_copy(whole, AUTO_BUDGET))
 
 
 def _run(
     name: str, attack: Attack, whole: Target, request: AuditRequest, deadline: float
-) -> tuple[Reconstruction | None, dict[str, Any]]:
+) -> tuple[Reconstruction | None, AttackReport]:
+    """Run one attack. If it does not end, what it last kept is its result."""
     budget = request.candidates or USUAL_BUDGET
-    budget = max(budget, BLIND_BUDGET) if isinstance(attack, Auto) else budget
+    budget = max(budget, AUTO_BUDGET) if isinstance(attack, Auto) else budget
     target = _own_copy(whole, budget)
     kept: list[Reconstruction] = []
-    status, reason, started = "ok", None, time.monotonic()
+    status: AttackStatus = "ok"
+    reason, started = None, time.monotonic()
 
     def keep(result: Reconstruction) -> None:
         with contextlib.suppress(InvalidReconstruction):
@@ -111,7 +119,7 @@ def _run(
 
             def progress(done: float, total: float = 1.0) -> None:
                 show(done / (total or 1))
-                check(deadline)
+                check_time(deadline)
 
             if attack.knowledge == "initial-weights" and not target.initial_model:
                 raise NotApplicable("it needs --initial")
@@ -125,68 +133,87 @@ def _run(
     except (Exception, SystemExit) as error:
         status, reason = "failed", describe(error)
     result = kept[0] if kept else None
-    return result, {
-        "name": name,
-        "status": status,
-        "reason": reason,
-        "seconds": round(time.monotonic() - started, 2),
-        "candidates": len(result.candidates) if result else 0,
-        "diagnostics": dict(result.diagnostics) if result else {},
-    }
+    return result, AttackReport(
+        name=name,
+        status=status,
+        reason=reason,
+        seconds=round(time.monotonic() - started, 2),
+        candidates=len(result.candidates) if result else 0,
+        diagnostics=dict(result.diagnostics) if result else {},
+    )
 
 
 def _is_usual(attack: Attack) -> bool:
     return type(attack) is Auto and attack.effort != "quick" and attack.steps is None
 
 
-def attack_blind(
+@dataclass(frozen=True)
+class _Ranked:
+    """Candidates, best first. `confirmed` says that their confidence rests on several runs."""
+
+    images: torch.Tensor
+    confidence: torch.Tensor
+    confirmed: bool
+
+
+def _ranked_lists(results: list[Reconstruction], shape: tuple[int, ...]) -> list[_Ranked]:
+    """Return at least one list. Attacks that give no confidence serve as each other's runs."""
+    lists, unranked = [], []
+    for result in results:
+        images = result.candidates.clamp(0, 1)
+        if result.confidence is None:
+            unranked.append(images)
+        else:
+            confirmed = result.diagnostics.get("runs") not in (0, 1)
+            lists.append(_Ranked(images, result.confidence, confirmed))
+    if len(unranked) > 1:
+        lists.append(_Ranked(*Auto.combine(unranked), confirmed=True))
+    elif unranked or not lists:
+        images = unranked[0] if unranked else torch.zeros(0, *shape)
+        lists.append(_Ranked(images, torch.zeros(len(images)), confirmed=False))
+    return lists
+
+
+def _count_agreed(lists: list[_Ranked], least: float) -> int:
+    return sum(int((each.confidence >= least).sum()) for each in lists if each.confirmed)
+
+
+def run_attacks(
     attacks: list[tuple[str, Attack]],
     target: Target,
     survey: Survey | None,
     request: AuditRequest,
     end: float,
 ) -> Findings:
-    """Each attack gets an even share of the time that is left."""
+    """Run each attack for an even share of the time that is left, and join their candidates."""
+    if survey:  # so that no attack looks for the start again
+        target = replace(target, found_start=survey.found_start)
     results, reports = [], []
     for index, (name, attack) in enumerate(attacks):
         now = time.monotonic()
-        attack = attack.after(survey) if survey and isinstance(attack, Auto) else attack
         deadline = now + (end - now) / (len(attacks) - index)
         result, report = _run(name, attack, target, request, deadline)
-        results += [result] if result else []
         reports.append(report)
-        end = -1 if report["status"] == "interrupted" else end
+        if result:
+            results.append(result)
+        if report.status == "interrupted":
+            end = -1  # so that no other begins
 
     found = [each for each in results if len(each.candidates)]
-    # Each list's candidates and their confidence, and whether that rests on several runs.
-    lists = [
-        (each.candidates.clamp(0, 1), each.confidence, each.diagnostics.get("runs") not in (0, 1))
-        for each in found
-        if each.confidence is not None
-    ]
-    bare = [each.candidates.clamp(0, 1) for each in found if each.confidence is None]
-    if bare[1:]:
-        lists.append((*Auto.combine(bare), True))
-    elif bare or not lists:
-        alone = bare[0] if bare else torch.zeros(0, *target.input_shape)
-        lists.append((alone, torch.zeros(len(alone)), False))
-    pictures, confidences, confirmed = zip(*lists, strict=True)
-    turns = torch.cat([torch.arange(len(each)) for each in pictures]).argsort(stable=True)
-    kept = turns[: request.candidates]
-    agreed, closely = (
-        sum(int((sure >= least).sum()) for _, sure, several in lists if several)
-        for least in (CONFIDENT, UNMIXED)
-    )
-    unmixed = target.base_model or agreed > AVERAGES_PER_CLASS * target.num_classes
+    lists = _ranked_lists(found, target.input_shape)
+    in_turns = torch.cat([torch.arange(len(each.images)) for each in lists]).argsort(stable=True)
+    kept = in_turns[: request.candidates]
+    agreed = _count_agreed(lists, CONFIDENT)
+    no_averages = target.base_model or agreed > AVERAGES_PER_CLASS * target.num_classes
     return Findings(
-        images=torch.cat(pictures)[kept].numpy(),
-        confidence=torch.cat(confidences)[kept].numpy(),
+        images=torch.cat([each.images for each in lists])[kept].numpy(),
+        confidence=torch.cat([each.confidence for each in lists])[kept].numpy(),
         embeddings=next((r.embeddings.numpy() for r in found if r.embeddings is not None), None),
         start=next((r.initial_model for r in results if r.initial_model is not None), None),
         attacks=reports,
         agreed=agreed,
-        images_agreed=agreed if unmixed else closely,
-        lone=not all(confirmed),
-        cut=len(turns) - len(kept),
+        images_agreed=agreed if no_averages else _count_agreed(lists, UNMIXED_CONFIDENCE),
+        lone=not all(each.confirmed for each in lists),
+        cut=len(in_turns) - len(kept),
         usual=any(_is_usual(attack) for _, attack in attacks),
     )

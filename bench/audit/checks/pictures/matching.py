@@ -26,46 +26,46 @@ from bench.scoring.images import (
 from bench.scoring.pictures import gallery
 from bench.scoring.vectors import embedding_columns
 
-CHANCE = 0.005  # a count that the decoys would give less often than this is a leak
+FALSE_MATCHES = 0.005  # a count that the decoys would give less often than this is a leak
 UNMISTAKABLE = 0.25  # a match so much nearer to its file than to any control is a leak by itself
-MOST_DECOY_SETS, ENOUGH_DECOYS = 10, 200
+MOST_DECOY_SETS = 10
+ENOUGH_DECOYS = 200
 # Matching's seconds on one core, for each value of an image: of a file, a candidate, and a pair.
-PER_FILE, PER_CANDIDATE, PER_PAIR = 8e-8, 2e-6, 1e-10
-FEWEST_FILES, FEWEST_CANDIDATES = 100, 20  # of a sample
+PER_FILE = 8e-8
+PER_CANDIDATE = 2e-6
+PER_PAIR = 1e-10
+FEWEST_FILES = 100  # of a sample
+FEWEST_CANDIDATES = 20
 MARKS = ("recovered", "identified")
 
 
 @dataclass(frozen=True)
 class Recovery:
-    """`clear` says that decoys do not explain the matches. So does `embeddings_clear` of its own.
-
-    `generic` says that they would be clear, but fit other training files as well as their own.
-    `sample` says what was matched, if there was no time for all.
-    """
+    """How the candidates match the training files, and how they match decoys."""
 
     matches: Matches
     decoys: Matches
-    clear: bool
-    generic: bool
+    clear: bool  # decoys do not explain the matches
+    generic: bool  # they would be clear, but fit other training files as well as their own
     picture: bytes
     embeddings: np.ndarray | None = None
     false_embeddings: int = 0
     embeddings_clear: bool = False
-    sample: str | None = None
+    sample: str | None = None  # says what was matched, if there was no time for all
 
     @property
-    def worth(self) -> tuple[bool, int, float]:
-        """For comparing two ways to prepare the same files."""
+    def strength(self) -> tuple[bool, int, float]:
+        """A key that is greater for the better of two ways to prepare the same files."""
         own = self.matches
         found = own.identified.sum() + own.recovered.sum()
         return self.clear, int(found), float(own.ssim[own.identified].sum())
 
 
-def _beyond(own: np.ndarray, groups: np.ndarray, decoys: np.ndarray) -> bool:
-    """A group of copies counts once."""
+def _beyond_chance(own: np.ndarray, groups: np.ndarray, decoys: np.ndarray) -> bool:
+    """Whether more files passed than the decoys explain. A group of copies counts once."""
     found, distinct = len(set(groups[own])), len(set(groups))
     counts = [[found, distinct - found], [decoys.sum(), (~decoys).sum()]]
-    return bool(fisher_exact(counts, "greater").pvalue < CHANCE)
+    return bool(fisher_exact(counts, "greater").pvalue < FALSE_MATCHES)
 
 
 def _unmistakable(matches: Matches) -> np.ndarray:
@@ -74,15 +74,18 @@ def _unmistakable(matches: Matches) -> np.ndarray:
 
 
 def _clear(matches: Matches, groups: np.ndarray, decoys: list[Matches], kept: np.ndarray) -> bool:
+    """Whether the matches of the `kept` files show a leak."""
     if (_unmistakable(matches) & kept).any() and not any(_unmistakable(e).any() for e in decoys):
         return True
     passed = {mark: np.concatenate([getattr(each, mark) for each in decoys]) for mark in MARKS}
-    return any(_beyond(getattr(matches, mark) & kept, groups, passed[mark]) for mark in MARKS)
+    return any(
+        _beyond_chance(getattr(matches, mark) & kept, groups, passed[mark]) for mark in MARKS
+    )
 
 
 def _singled_out(members: Images, candidates: np.ndarray, matches: Matches) -> np.ndarray:
     """Whether each match also beats the other training files, which are of its own source."""
-    rows, kept = np.flatnonzero(matches.identified), np.zeros(len(members.names), bool)
+    rows, kept = np.flatnonzero(matches.identified), np.zeros(len(members), bool)
     table = likenesses(members.pixels, candidates[matches.identifying[rows]])
     rivals = np.where(members.groups[:, None] == members.groups[rows], -1, table).max(0)
     kept[rows] = 1 - table[rows, np.arange(len(rows))] < RIVAL_RATIO * (1 - rivals)
@@ -90,13 +93,11 @@ def _singled_out(members: Images, candidates: np.ndarray, matches: Matches) -> n
 
 
 def _recover(
-    members: Images, controls: Stack, found: Findings, target: Target, unlike: bool, tick: Tick
+    members: Images, controls: Stack, found: Findings, target: Target, weak_rivals: bool, tick: Tick
 ) -> Recovery:
-    count, groups = len(members.names), members.groups
-    matches, every = (
-        match_images(members.pixels, controls, found.images, tick),
-        np.ones(count, bool),
-    )
+    count, groups = len(members), members.groups
+    matches = match_images(members.pixels, controls, found.images, tick)
+    every = np.ones(count, bool)
     decoys = [match_decoys(count, controls, found.images, tick)]
     step = decoy_count(count, len(controls))
     # A few decoys cannot show that a small count is beyond chance, so more are drawn as needed.
@@ -106,7 +107,7 @@ def _recover(
             break
         turned = controls.take(np.roll(np.arange(len(controls)), -drawn))
         decoys.append(match_decoys(step, turned, found.images, tick))
-    generic = clear and unlike
+    generic = clear and weak_rivals
     if generic:
         generic = not _clear(matches, groups, decoys, _singled_out(members, found.images, matches))
     picture = gallery(members.pixels, controls, found.images, matches)
@@ -115,7 +116,7 @@ def _recover(
         columns := embedding_columns(target.model, members.pixels, controls, found.embeddings)
     ):
         own, false = (each["embedding_recovered"] for each in columns)
-        beyond = _beyond(own, groups, false)
+        beyond = _beyond_chance(own, groups, false)
         return replace(
             recovery, embeddings=own, false_embeddings=int(false.sum()), embeddings_clear=beyond
         )
@@ -123,15 +124,17 @@ def _recover(
 
 
 def matching_seconds(data: OwnerData, candidates: int) -> float:
-    """At a guess."""
-    files = len(data.members.names) + 2 * len(data.controls.names)
-    matched = min(candidates, len(data.members.names))
+    """Estimate the time that matching so many candidates takes."""
+    if not candidates:
+        return 0.0
+    files = len(data.members) + 2 * len(data.controls)
+    matched = min(candidates, len(data.members))
     work = files * (PER_FILE + candidates * PER_PAIR) + matched * PER_CANDIDATE
-    return work * math.prod(data.members.pixels.shape[1:]) * bool(candidates)
+    return work * math.prod(data.members.pixels.shape[1:])
 
 
 def _spread(recovery: Recovery, rows: np.ndarray, count: int) -> Recovery:
-    """With an entry for each of `count` files, from those of a sample."""
+    """Give a sample's recovery an entry for each of all `count` files."""
     matches, embeddings = unmatched(count), None
     for name, values in vars(recovery.matches).items():
         getattr(matches, name)[rows] = values
@@ -141,14 +144,14 @@ def _spread(recovery: Recovery, rows: np.ndarray, count: int) -> Recovery:
 
 
 def recoveries(
-    data: OwnerData, found: Findings, target: Target, unlike: bool, end: float, tick: Tick
+    data: OwnerData, found: Findings, target: Target, weak_rivals: bool, end: float, tick: Tick
 ) -> Iterator[Recovery]:
-    """The one of all files; or, if time is short, those of ever larger random samples.
+    """Yield the recovery of all files or, if time is short, those of ever larger random samples.
 
-    `unlike` says that the controls lack a class or differ in source, and so are weak rivals.
+    `weak_rivals` says that the controls lack a class or differ in source.
     """
     members, controls = data.members, data.controls.pixels
-    count, order = len(members.names), np.random.default_rng(0).permutation(len(members.names))
+    count, order = len(members), np.random.default_rng(0).permutation(len(members))
     share = min(
         1, (end - time.monotonic()) / (2 * matching_seconds(data, len(found.images)) + 1e-9)
     )
@@ -156,8 +159,8 @@ def recoveries(
         began, rows = time.monotonic(), np.sort(order[: max(FEWEST_FILES, int(share * count))])
         rivals = controls.take(slice(max(FEWEST_FILES, int(share * len(controls)))))
         best = found.images[: max(FEWEST_CANDIDATES, int(share * len(found.images)))]
-        arguments = members.take(rows), rivals, replace(found, images=best), target, unlike, tick
-        recovery = _recover(*arguments)
+        some = replace(found, images=best)
+        recovery = _recover(members.take(rows), rivals, some, target, weak_rivals, tick)
         if (len(rows), len(rivals), len(best)) == (count, len(controls), len(found.images)):
             yield recovery
             return

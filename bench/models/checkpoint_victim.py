@@ -1,49 +1,49 @@
 """The user's checkpoint as a grid's victim. It and its files are read as an audit reads them.
 
-The catalog imports this by name, to register it, so it loads nothing heavy until it is used.
+The catalog imports this to register it, so it loads nothing heavy until it is used.
 """
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import tempfile
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from natsort import index_natsorted
 from pydantic import computed_field, field_serializer, model_validator
 
 from bench.datasets.builtin import Folder, Npz
+from bench.datasets.hashing import file_sha256
 from bench.datasets.interface import Dataset
+from bench.datasets.spec import DataSpec
 from bench.errors import InputError
 from bench.identity import digest, local_sources, sources_digest
 from bench.limits import MAX_N
+from bench.models.spec import ModelSpec
 from bench.models.supplied import FILES, PERHAPS_FILES, Models, Supplied, file_in
 from victims import register
 
 if TYPE_CHECKING:
-    from bench.audit.request import AuditRequest
     from bench.datasets.split import Split
+    from bench.models.loading import LoadedModel
 
 MOST_OFFERED = 4000  # of a named dataset's images, for controls: some may be training files
 
 
 def _content(path: Path) -> object:
+    """Return a file's hash, or the hashes of a folder's files by their names."""
     if path.is_dir():
         files = (each for each in path.rglob("*") if each.is_file())
         return {each.relative_to(path).as_posix(): _content(each) for each in files}
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _in_order(name: str) -> list[Any]:
-    """Sorts "a.npz[2]" before "a.npz[10]"."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
+    return file_sha256(path)
 
 
 def _as_file(dataset: Dataset, classes: int, scratch: str) -> Path:
+    """Return the dataset's own path, or save some of its images in the scratch folder."""
     import numpy as np
 
     from bench.datasets.split import load_pool
@@ -61,7 +61,7 @@ def _as_file(dataset: Dataset, classes: int, scratch: str) -> Path:
 
 
 @register("checkpoint")
-class Checkpoint(Supplied):
+class CheckpointVictim(Supplied):
     """A model that you trained, with its training files. Its options are those of an audit."""
 
     checkpoint: str
@@ -96,25 +96,23 @@ class Checkpoint(Supplied):
     @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def sha256(self) -> str:
-        """Of all that makes the model, so that new weights under an old name are attacked anew."""
+        """A hash of all that makes the model, so that new weights are attacked anew."""
         named = (file_in(getattr(self, key))[0] for key in ("checkpoint", *PERHAPS_FILES))
         files = [Path(name) for name in named if os.path.exists(name)]
         code = [local_sources(file, file.parent) for file in self.code_files()]
         return digest(list(map(_content, files)), list(map(sources_digest, code)))
 
-    def _request(self, **more: Any) -> AuditRequest:
-        from bench.audit.request import AuditRequest
+    def _load(self, device: str) -> LoadedModel:
+        from bench.models.loading import load_model
 
-        same = {key: getattr(self, key) for key in (*PERHAPS_FILES, "input_shape", "resize", "key")}
-        output = None if self.output is None else str(self.output)
-        return AuditRequest(self.checkpoint, output=output, quiet=True, **same, **more)
+        options = {each.name: getattr(self, each.name) for each in fields(ModelSpec)[1:]}
+        return load_model(ModelSpec(self.checkpoint, **options), device)
 
     def models(self, device: str) -> Models:
-        from bench.models.loading import load_audited
         from bench.torch_state import seeded
 
         with seeded(device):
-            target = load_audited(self._request(device=device)).target
+            target = self._load(device).target
         models = target.model, target.initial_model, target.base_model
         return Models(*models, target.input_shape, target.num_classes)
 
@@ -123,33 +121,27 @@ class Checkpoint(Supplied):
 
         from bench.datasets.arrays import as_pixels
         from bench.datasets.split import Pool, Split
-        from bench.models.data.classes import label
+        from bench.models.data.labelling import fit_labels
         from bench.models.data.owner_data import read_owner_data
-        from bench.models.loading import load_audited
         from bench.torch_state import seeded
 
         with seeded("cpu"), tempfile.TemporaryDirectory() as scratch:
-            audited = load_audited(self._request())
-            classes = audited.target.num_classes
-            paths = {
-                "train_data": Path(self.train_data),
-                "control_data": _as_file(controls, classes, scratch),
-            }
-            data = read_owner_data(self._request(**paths), audited, lambda: None)
+            model = self._load("cpu")
+            classes = model.target.num_classes
+            spec = DataSpec(self.train_data, _as_file(controls, classes, scratch), self.transform)
+            data = read_owner_data(spec, model)
             if (n := len(names := data.members.names)) > MAX_N:
                 raise InputError(f"its {n:,} training files are past the limit of {MAX_N:,}")
-            labelled = label(audited, data.members, data.controls, lambda: None)
+            fit = fit_labels(model, data.members, data.controls)
             parts = [data.members.pixels[:], data.controls.pixels[:]]
-        if labelled.task != "classification":
-            raise InputError(
-                f"a grid takes one class for each image; audit this {labelled.task} model"
-            )
-        if labelled.misfit:
-            raise InputError(labelled.misfit)
+        if fit.task != "classification":
+            raise InputError(f"a grid takes one class for each image; audit this {fit.task} model")
+        if fit.misfit:
+            raise InputError(fit.misfit)
         pixels = np.concatenate(
             parts if parts[0].dtype == parts[1].dtype else [*map(as_pixels, parts)]
         )
-        order = np.r_[sorted(range(n), key=lambda row: _in_order(names[row])), n : len(pixels)]
+        order = np.r_[index_natsorted(names), n : len(pixels)]
         called = [-1, 1] if classes == 2 else list(range(classes))
-        pool = Pool(pixels[order], labelled.labels[order], called)
+        pool = Pool(pixels[order], fit.labels[order], called)
         return Split(pool, np.arange(n), np.arange(n, len(pixels)))
