@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 class Auto(Effort, Attack):
     """Runs the attacks that suit the model, and orders their candidates by how well they agree."""
 
-    _survey: Survey | None = None
-
     def estimate_seconds(self, load: float) -> float | None:
         return REWINDING_SECONDS + 2 * (super().estimate_seconds(load) or 0)
 
@@ -26,12 +24,6 @@ class Auto(Effort, Attack):
         from attacks.auto.search import survey
 
         return survey(self, target)
-
-    def after(self, survey: Survey) -> Auto:
-        """The same attack for the surveyed model, which need not be rewound again."""
-        informed = self.model_copy()
-        informed._survey = survey
-        return informed
 
     @staticmethod
     def combine(runs: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -43,5 +35,5 @@ class Auto(Effort, Attack):
     def reconstruct(self, target: Target) -> Reconstruction:
         from attacks.auto.search import run_route
 
-        found = target.found_start or (self._survey or self.survey(target)).found_start
+        found = target.found_start or self.survey(target).found_start
         return run_route(self, target, found)

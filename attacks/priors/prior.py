@@ -18,6 +18,8 @@ class Prior:
 
 
 class _Sum(Prior):
+    """A weighted sum of priors."""
+
     def __init__(self, *terms: tuple[float, Prior]) -> None:
         self.terms = terms
 

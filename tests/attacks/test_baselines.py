@@ -1,5 +1,6 @@
 """The baselines find more than nothing."""
 
+import pytest
 import torch
 
 import bench
@@ -16,6 +17,7 @@ def test_baselines_beat_doing_nothing():
         assert scores(victim, attack)["ssim_mean"] > floor + 0.15
 
 
+@pytest.mark.slow
 def test_model_inversion_finds_some_points_of_the_circle():
     victim = bench.train("circle", {"name": "mlp", "width": 300}, 20, seed=1)
     assert scores(victim, "model-inversion")["recovered"] >= 3

@@ -15,6 +15,7 @@ from bench.pipeline import steps
 from bench.pipeline.harness import make_target
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     ["test_resnet", "test_vit", "mobilenetv3_small_050", "test_convnext", "test_efficientnet"],

@@ -57,7 +57,8 @@ class ImageFit:
         white = torch.randn(count, *target.input_shape, device=agreement.device)
         self.soft = SoftNetwork(tuning.network, tuning.probes, tuning.batch_statistics)
         self.parts = self.soft.parts(count, tuning.layers[0])
-        self.matched_layers = [each.layer for each in readings[:-3:-1]]
+        lowest_two = readings[::-1][:2]
+        self.matched_layers = [each.layer for each in lowest_two]
         sketch = sketches(self.soft, readings, tuning.layers[0], target.input_shape)
         if tuning.batch_statistics:
             sketch += mean_colour(tuning.network, tuning.probes).logit()
@@ -67,10 +68,10 @@ class ImageFit:
             (self.matched_layers[0].shape[1], self.matched_layers[0].shape[2])
         )
         self.sketch = self.coarse(sketch.sigmoid())
-        self.comparisons = [likeness(each, tuning.adaptive) for each in readings[:-3:-1]]
-        self.size = target.input_shape[1] / REFERENCE_SIDE
+        self.comparisons = [likeness(each, tuning.adaptive) for each in lowest_two]
+        self.relative_side = target.input_shape[1] / REFERENCE_SIDE
         self.mirrors = Mirrors(torch.arange(count, device=white.device))
-        self.matched: Tensor | None = None  # to the maps, from before fitting lets go of them
+        self.matched: Tensor | None = None  # `likenesses` as matching ended: fitting lowers them
         self.diagnostics: dict[str, int] = {
             "runs": 2,
             "adam": tuning.adaptive,
@@ -107,10 +108,9 @@ class ImageFit:
     @torch.no_grad()
     def result(self, unexplained: float | None = None) -> Reconstruction:
         """The pictures so far; or, given the share that the equations leave, the finished ones."""
-        confidence = (self.likenesses() if self.matched is None else self.matched).clamp(
-            0, 1
-        ) * self.agreement
-        blur = max(0.1, min(MOST_BLUR, FINAL_BLUR * (unexplained or 0)) * self.size)
+        matched = self.likenesses() if self.matched is None else self.matched
+        confidence = matched.clamp(0, 1) * self.agreement
+        blur = max(0.1, min(MOST_BLUR, FINAL_BLUR * (unexplained or 0)) * self.relative_side)
         images, first = blurred(self.logits().sigmoid(), blur), self.mirrors.first
         # The weights cannot tell which way a flipped image faced, so the other way comes last.
         merit = confidence + first
@@ -147,9 +147,9 @@ class ImageFit:
         def loss(step: int) -> Tensor:
             # The prior starts from nothing, or it would hold the images at their flat start.
             logits = self.logits()
-            weight = min(1, 2 * step / steps) * SMOOTHING[0] * self.size**0.5
+            weight = min(1, 2 * step / steps) * SMOOTHING[0] * self.relative_side**0.5
             left = 1 - step / steps
-            images = blurred(logits.sigmoid(), max(0.1, FIRST_BLUR * self.size * left))
+            images = blurred(logits.sigmoid(), max(0.1, FIRST_BLUR * self.relative_side * left))
             seen = images + FIRST_NOISE * left * torch.randn_like(images)
             away = self.coarse(images) - self.sketch
             penalty = (
@@ -163,7 +163,7 @@ class ImageFit:
         """Move the images until they explain the changes of the lower convolutions."""
         self.matched = self.likenesses() if self.matched is None else self.matched
         self.pair_mirrors()
-        weight = min(SMOOTHING[1] * self.size, MOST_SMOOTHING / len(self.matched))
+        weight = min(SMOOTHING[1] * self.relative_side, MOST_SMOOTHING / len(self.matched))
 
         def loss(step: int) -> Tensor:
             logits = self.logits()

@@ -60,10 +60,12 @@ def equalised(change: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _planes(maps: Tensor) -> Tensor:
+    """Maps (n, H, W, C) as (n, C, H, W)."""
     return maps.permute(0, 3, 1, 2)
 
 
 def _lengths(maps: Tensor) -> Tensor:
+    """Each map's norm, (n, 1, 1, 1)."""
     return torch.linalg.vector_norm(maps, dim=(1, 2, 3), keepdim=True).clamp(min=1e-20)
 
 

@@ -115,14 +115,16 @@ def grow_maps(
     `examples` are the same layer's maps of any images.
     """
     examples, sides = examples.permute(0, 2, 3, 1), examples.shape[2:]
-    (change, sizes), places, most = equalised(change), math.prod(sides), most_maps(change, sides)
+    change, sizes = equalised(change)
+    places = math.prod(sides)
+    most = most_maps(change, sides)
     nothing = random_factors(change, 0, sides)
     room = min(most, len(change) // places + SPARE_MAPS)
     found = nothing
-    whole = nothing
+    whole = nothing  # the latest maps that were complete
     starts: list[tuple[Pieces, Pieces]] = []
     length = max(1.0, EFFORT_FACTORS[options.effort])
-    best = 0
+    best = 0  # the most pieces that any pass has held
     stalls = 0
     for number in range(round(length * PASSES)):
         part = part_of(target, 1 - 0.7**number, 1 - 0.7 ** (number + 1))
@@ -151,7 +153,8 @@ def grow_maps(
                 more = assemble(rest, common_pieces(*starts[-1]), examples, LEAST_FILLED)
                 found = _distinct(Factors(*map(torch.cat, zip(found, more, strict=True))))
         held = int(found.maps.any(3).sum())
-        best, stalls = max(best, held), stalls + 1 if held < LEAST_PROGRESS * best else 0
+        stalls = stalls + 1 if held < LEAST_PROGRESS * best else 0
+        best = max(best, held)
         if stalls >= (1 if filled >= WHOLE_FILL and len(found.maps) <= count else PATIENCE):
             break
         room = min(most, max(room, round(LEAST_ROOM * len(found.maps))))

@@ -78,7 +78,7 @@ def maps_from_row_space(
         """The operator: project each map's patches onto the row space, and fold them back."""
         patches = reader.patches(flat.view(-1, *layer.shape) / cover)
         patches = patches.view(len(flat), reader.places, -1)
-        shared = patches.mean(1, keepdim=True) * (batch_statistics and reader.places > 1)
+        shared = patches.mean(1, keepdim=True) if batch_statistics and reader.places > 1 else 0.0
         kept = (patches - shared) @ rows.T @ rows + shared
         return (fold(kept.transpose(1, 2)) / cover).flatten(1)
 

@@ -12,6 +12,7 @@ from tests.attacks.helpers import scores
 from tests.conftest import Photos, trial
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victim", "attack"),
     [("mlp", "kkt"), ("mlp-bias", "kkt"), ("cnn", "span"), ("cnn-bias", "span"), ("cnn", "kkt")],
@@ -23,6 +24,7 @@ def test_it_recovers_the_training_set_and_beats_inversion(victim, attack):
     assert ours["recovered"] > scores(trial(victim), "model-inversion")["recovered"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"center": 0.0}, {"negative": ()}, {"depth": 3}, {"prune": 0.5}]
 )
@@ -30,6 +32,7 @@ def test_kkt_on_other_victims(options):
     assert scores(trial("mlp", **options), "kkt")["recovered"] >= 8
 
 
+@pytest.mark.slow
 def test_kkt_beats_the_baselines_when_the_mean_is_hidden():
     """Digits less 0.5 all point much the same way, so the network keeps less of each."""
     victim = trial("mlp", center=0.5)
@@ -41,6 +44,7 @@ def test_the_equation_alone_recovers_images():
     assert scores(trial("mlp"), {"name": "kkt", "unmix": False, "prior": 0})["recovered"] >= 4
 
 
+@pytest.mark.slow
 def test_the_general_path_recovers_images():
     class General(Kkt):
         def reconstruct(self, target):
@@ -49,6 +53,7 @@ def test_the_general_path_recovers_images():
     assert scores(trial("mlp"), General())["recovered"] >= 8
 
 
+@pytest.mark.slow
 def test_knowing_the_start_defeats_a_default_initialisation():
     victim = trial("mlp-bias", init="default")
     assert scores(victim, "ntk")["near_exact"] >= 9
@@ -66,6 +71,7 @@ def test_an_untrained_network_gives_no_candidate():
     assert len(Kkt().reconstruct(target).candidates) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("pretrained")
 def test_embeddings_of_a_frozen_backbone(data_file):
     victim = bench.train(data_file, {"name": "backbone", "width": 300}, 6, 5)
@@ -82,6 +88,7 @@ def test_embeddings_of_a_frozen_backbone(data_file):
     assert bench.score(victim, fitted).summary["embeddings_recovered"] >= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("victim", "attack", "least_ssim"),
     [
@@ -94,6 +101,7 @@ def test_colour(victim, attack, least_ssim):
     assert found["recovered"] >= 12 and found["ssim_mean"] >= least_ssim
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "make", "least"),
     [

@@ -84,11 +84,11 @@ def test_brittle_statistics_give_way_to_those_of_the_batch(network, photos):
     for layer in network.modules():
         layer.momentum = 1.0
     network.train()(photos)
-    assert not SoftNetwork(network.eval(), photos, centred=True).batched
+    assert not SoftNetwork(network.eval(), photos, batch_statistics=True).batched
 
     network.train()(photos / 50)
     assert not SoftNetwork(network.eval(), photos).batched  # frozen statistics were training's own
-    soft = SoftNetwork(network, photos, centred=True)
+    soft = SoftNetwork(network, photos, batch_statistics=True)
     torch.testing.assert_close(soft.network(photos), network.train()(photos), atol=1e-3, rtol=0)
     assert set(convs) < set(soft.network.modules())
     large = replace(layers[0], typical=torch.zeros(1, 1, 56, 56))

@@ -21,6 +21,7 @@ class TinyTuned(EverydayVictim):
         return base
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", ["feature-maps", "auto"])
 def test_images_come_back_from_a_fine_tuned_network(attack):
     victim = TinyTuned(learning_rate=1e-3, weight_decay=0, epochs=10)
@@ -31,6 +32,7 @@ def test_images_come_back_from_a_fine_tuned_network(attack):
     assert found["recovered"] >= 3 and found["false_recovered"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tune", ["all", "head", "lora"])
 def test_what_each_way_of_tuning_changes(pretrained, tune):
     victim = bench.train(Photos(), {"name": "finetune", "tune": tune, "epochs": 2}, 4).victim
@@ -43,6 +45,7 @@ def test_what_each_way_of_tuning_changes(pretrained, tune):
     assert rank in {"head": [0], "lora": range(1, 9), "all": range(9, 513)}[tune]
 
 
+@pytest.mark.slow
 def test_a_pretrained_resnet_with_batch_statistics_gives_its_photographs_back(pretrained):
     victim = {"name": "finetune", "batch_norm": "train", "resize": 64, "epochs": 5}
     trial = bench.train(Photos(side=64, classes=4), victim, 4, seed=5)

@@ -82,6 +82,7 @@ class Backwards(nn.Module):
         return self.last(self.first(x.flatten(1)).relu())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redraw", [None, nn.init.kaiming_normal_])
 def test_a_strangers_network_is_rewound(redraw):
     torch.manual_seed(987654321)
@@ -106,6 +107,7 @@ def only_attempt(monkeypatch):
     return lambda index: monkeypatch.setattr(rewinding, "_attempts", lambda w: [attempts(w)[index]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "attempt"), [(torch.bfloat16, -1), (torch.float64, 0)])
 def test_a_network_built_in_another_precision_is_rewound(dtype, attempt, only_attempt):
     only_attempt(attempt)
@@ -116,6 +118,7 @@ def test_a_network_built_in_another_precision_is_rewound(dtype, attempt, only_at
     assert (rewind(model).model[0].weight - start[0].weight).norm() < 0.01 * start[0].weight.norm()
 
 
+@pytest.mark.slow
 def test_a_start_drawn_by_rejection_is_named_as_the_cause(only_attempt):
     only_attempt(0)
     torch.manual_seed(5)
@@ -126,9 +129,10 @@ def test_a_start_drawn_by_rejection_is_named_as_the_cause(only_attempt):
         rewind(model)
 
 
+@pytest.mark.slow
 def test_the_secure_start_of_the_docs_cannot_be_rewound(only_attempt):
     only_attempt(0)
-    guide = (Path(__file__).parents[2] / "docs/guides/fix-a-leak.md").read_text()
+    guide = (Path(__file__).parents[3] / "docs/guides/fix-a-leak.md").read_text()
     model = nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, 10))
     exec(re.search(r"## A secure start.*?```python\n(.*?)```", guide, re.S)[1], {"model": model})
     assert model[1].weight.abs().max().item() == pytest.approx(1 / 28, rel=0.01)
@@ -147,6 +151,7 @@ class DarkOnLight(Mnist5k):
         return 255 - images, labels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "victim", "n", "attack", "least"),
     [
@@ -164,6 +169,7 @@ def test_everyday_victims_give_their_images_away(dataset, victim, n, attack, lea
     assert found["recovered"] >= least and found["false_recovered"] <= 1
 
 
+@pytest.mark.slow
 def test_more_photographs_than_neurons():
     narrow = {"name": "mlp", "width": 64, "optimizer": "sgd", "learning_rate": 0.01, "epochs": 30}
     trial = bench.train(Photos(classes=4), {**narrow, "batch_size": 10}, 100, seed=5)
@@ -171,6 +177,7 @@ def test_more_photographs_than_neurons():
     assert found["recovered"] >= 44 and found["false_recovered"] <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dataset", [TEN_DIGITS, DarkOnLight(negative=[])], ids=["black", "white"])
 def test_more_digits_than_unmixing_can_tell_apart(dataset):
     trial = bench.train(dataset, "mlp-everyday", 180, seed=5)
