@@ -1,4 +1,4 @@
-"""The benchmark: datasets, grids, the runner, scoring and reports. See docs/plugins.md."""
+"""The benchmark: datasets, grids, the runner, scoring and reports."""
 
 import sys
 from typing import TYPE_CHECKING, Any
@@ -29,8 +29,8 @@ __all__ = [
 ]
 
 
-def _name_clashes() -> None:
-    """One process cannot hold two modules of one name, so the user's must yield or be renamed."""
+def _resolve_name_clashes() -> None:
+    """Take the names `attacks` and `victims` from a user's modules, or refuse if it is too late."""
     from bench.terminal import warn
 
     for name, place in prefer_our_packages().items():
@@ -41,9 +41,9 @@ def _name_clashes() -> None:
 
 
 def __getattr__(name: str) -> Any:
-    """The notebook API needs torch, which the command line should not wait for."""
+    """Import the Python API on first use: it needs torch, which `--help` should not wait for."""
     if name in __all__:
-        _name_clashes()
+        _resolve_name_clashes()
         from bench import api
 
         return getattr(api, name)

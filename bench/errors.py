@@ -1,6 +1,7 @@
 """Bad input: what the command line reports in one line, with exit status 2."""
 
 import contextlib
+import signal
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
@@ -13,7 +14,7 @@ class InputError(ValueError):
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
-    """A message for a name that is not known, with the nearest one that is."""
+    """Say that a name is not known, and suggest the nearest one that is."""
     names = sorted(known)
     if not names:
         return f"unknown {what} {name!r}; there are none"
@@ -22,7 +23,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
 
 
 def explain(error: ValidationError, what: str, known: Iterable[str]) -> str:
-    """Pydantic's findings in a line, one per `what` (an option, a key)."""
+    """Put pydantic's findings in one line, with one for each `what` (an option, a key)."""
     found: dict[Any, str] = {}
     for item in error.errors():
         name = item["loc"][0] if item["loc"] else None
@@ -41,15 +42,20 @@ def explain(error: ValidationError, what: str, known: Iterable[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """The text, with control codes and surrogates spelt out. Line breaks stay."""
+    """Spell out the text's control codes and surrogates. Line breaks stay."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def describe(error: BaseException) -> str:
-    """An exception's type and the first line of its message."""
+    """Return an exception's type and the first line of its message."""
     lines = []
     with contextlib.suppress(Exception):  # a plugin's exception may fail even at this
         lines = str(error).strip().splitlines()
     return printable(type(error).__name__ + (f": {lines[0][:500]}" if lines else ""))
+
+
+def describe_exit(code: int) -> str:
+    """Say how a process ended, from its exit code, which is negative for a signal."""
+    return f"by signal: {signal.strsignal(-code)}" if code < 0 else f"with exit status {code}"

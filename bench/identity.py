@@ -1,4 +1,4 @@
-"""Digests of what decides a result (values and source code), and seeds derived from a seed."""
+"""Digests of values, seeds derived from a seed, and the source files that a piece of code uses."""
 
 import ast
 import hashlib
@@ -10,47 +10,64 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 LIBRARIES = ("attacks", "victims")
+OUR_PACKAGES = (*LIBRARIES, "bench")
+
+Sources = dict[str, bytes]  # Python files, by their paths from the folder that imports start in
+DottedName = tuple[str, ...]
 
 
 def digest(*parts: object) -> str:
+    """Hash values that JSON can hold into 24 hexadecimal digits."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def stream(seed: int, purpose: str) -> int:
-    """The seed of one random stream, from which the others cannot be told."""
+    """Derive the seed of one random stream, from which the others cannot be told."""
     return int(digest(seed, purpose)[:15], 16)
 
 
+def sources_digest(sources: Mapping[str, bytes]) -> str:
+    """Hash the files' exact contents, whatever they are called."""
+    return digest(sorted(hashlib.sha256(source).hexdigest() for source in sources.values()))
+
+
+def imported_module(node: ast.ImportFrom, package: DottedName) -> DottedName:
+    """Return the full name of the module that a `from` statement in that package names."""
+    parent = package[: len(package) - node.level + 1] if node.level else ()
+    return (*parent, *node.module.split(".")) if node.module else parent
+
+
 @cache
-def _imported(source: bytes, package: tuple[str, ...]) -> frozenset[tuple[str, ...]]:
-    return frozenset(_names(source, package))
-
-
-def _names(source: bytes, package: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """Every dotted name that the source may import, also inside functions."""
+def _imports(source: bytes, package: DottedName) -> set[DottedName]:
+    """Find every name that the source may import, also inside functions."""
+    names: set[DottedName] = set()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
-            yield from (tuple(alias.name.split(".")) for alias in node.names)
+            names |= {tuple(alias.name.split(".")) for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) - node.level + 1] if node.level else ()
-            base += tuple(node.module.split(".")) if node.module else ()
-            yield base
-            yield from ((*base, alias.name) for alias in node.names)
+            module = imported_module(node, package)
+            names |= {module, *((*module, alias.name) for alias in node.names)}
         elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in LIBRARIES:
-            yield tuple(ast.unparse(node).split("."))  # attacks.toolkit, after `import attacks`
+            names.add(tuple(ast.unparse(node).split(".")))  # as in attacks.toolkit
+    return names
 
 
-def _files(root: Path, parts: tuple[str, ...]) -> Iterator[Path]:
-    """A module's file, and its packages'. Ours only register, so they are left out."""
-    stem, ours = root.joinpath(*parts), root == ROOT and parts[0] in (*LIBRARIES, "bench")
-    above = [root.joinpath(*parts[:depth]) for depth in range(1, len(parts)) if not ours]
-    packages = (folder / "__init__.py" for folder in (stem, *above))
-    return filter(Path.is_file, (stem.with_suffix(".py"), *packages))
+def _files(root: Path, name: DottedName) -> Iterator[Path]:
+    """Find a module's file, and those of the packages above it unless they are ours.
+
+    Ours only register their attacks or victims, so each would bring in all the others.
+    """
+    stem = root.joinpath(*name)
+    folders = [stem]
+    if not (root == ROOT and name[0] in OUR_PACKAGES):
+        folders += [root.joinpath(*name[:depth]) for depth in range(1, len(name))]
+    files = stem.with_suffix(".py"), *(folder / "__init__.py" for folder in folders)
+    return filter(Path.is_file, files)
 
 
-def local_sources(path: Path, root: Path, within: str | None = None) -> dict[str, bytes]:
-    """A file and all that it imports from under `root`, or from its package `within`."""
-    found: dict[str, bytes] = {}
+def local_sources(path: Path, root: Path, within: str | None = None) -> Sources:
+    """Read a file and all that it imports from under `root`, or from its package `within`."""
+    found: Sources = {}
     pending = [path]
     while pending:
         file = pending.pop()
@@ -58,19 +75,14 @@ def local_sources(path: Path, root: Path, within: str | None = None) -> dict[str
         if relative.as_posix() in found:
             continue
         source = found[relative.as_posix()] = file.read_bytes()
-        for parts in (relative.with_suffix("").parts, *_imported(source, relative.parent.parts)):
-            if parts and within in (None, parts[0]):
-                pending += _files(root, parts)
+        for name in (relative.with_suffix("").parts, *_imports(source, relative.parent.parts)):
+            if name and within in (None, name[0]):
+                pending += _files(root, name)
     return found
 
 
-def sources_digest(sources: Mapping[str, bytes]) -> str:
-    """The same for the same code, whatever its files are called."""
-    return digest(sorted(hashlib.sha256(source).hexdigest() for source in sources.values()))
-
-
-def module_sources(name: str) -> dict[str, bytes]:
-    """Of a module and what it uses of its own top-level package, which must be imported."""
+def module_sources(name: str) -> Sources:
+    """Read a module and what it uses of its own top-level package, which must be imported."""
     package, *rest = name.split(".")
     if file := getattr(sys.modules.get(name), "__file__", None):
         path = Path(file)
@@ -78,17 +90,18 @@ def module_sources(name: str) -> dict[str, bytes]:
         path = Path(sys.modules[package].__path__[0], *rest).with_suffix(".py")
     else:
         path = Path()
-    if path.suffix != ".py" or not path.is_file():
-        return {name: name.encode()}
+    if path.suffix != ".py" or not path.is_file():  # with no source, its name stands for it
+        return {name: f"module = {name!r}".encode()}
     root = path.parents[len(rest) + (path.name == "__init__.py")]
     return local_sources(path, root, package)
 
 
-def library_sources(sources: Mapping[str, bytes]) -> dict[str, bytes]:
-    """The submodules of `attacks` and `victims` that these sources use, such as the toolkit."""
-    found: dict[str, bytes] = {}
-    used = {parts for source in sources.values() for parts in _imported(source, ())}
-    for parts in used:
-        for file in _files(ROOT, parts) if parts[1:] and parts[0] in LIBRARIES else ():
-            found |= local_sources(file, ROOT, parts[0])
+def library_sources(sources: Sources) -> Sources:
+    """Read the submodules of `attacks` and `victims` that the sources use, such as the toolkit."""
+    found: Sources = {}
+    for name in {name for source in sources.values() for name in _imports(source, ())}:
+        if len(name) > 1 and name[0] in LIBRARIES:
+            for file in _files(ROOT, name):
+                if file.relative_to(ROOT).as_posix() not in found:
+                    found |= local_sources(file, ROOT, name[0])
     return found

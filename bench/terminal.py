@@ -15,12 +15,12 @@ from rich.text import Text
 
 from bench.errors import printable
 
-LINE_EVERY = 15  # seconds between lines of progress, where no bar can be drawn
-MOST_DRAWN = 500  # rows: a longer table is printed plainly, which is much faster
+SECONDS_BETWEEN_LINES = 15  # of progress, where no bar can be drawn
+MOST_ROWS_DRAWN = 500  # a longer table is printed plainly, which is much faster
 
 
 def _one_line(text: str) -> str:
-    """A line break in a file's name could otherwise pass for a line of ours."""
+    """Spell out line breaks too: one in a file's name could pass for a line of ours."""
     return printable(text).replace("\n", "\\n")
 
 
@@ -34,6 +34,7 @@ def is_watched() -> bool:
 
 
 def say(text: str, style: str | None = None, stderr: bool = False) -> None:
+    """Print one line, as plain text in that rich style."""
     Console(stderr=stderr).print(Text(_one_line(text), style or ""), soft_wrap=True)
 
 
@@ -42,9 +43,9 @@ def warn(text: str) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object] | None]) -> None:
-    """A row of None draws a line. In a pipe or a file, nothing is wrapped."""
+    """Print a table. A row of None draws a line. In a pipe or a file, nothing is wrapped."""
     lines = [[_one_line(str(value)) for value in row or ()] for row in rows]
-    if len(lines) > MOST_DRAWN:
+    if len(lines) > MOST_ROWS_DRAWN:
         plain = [header, *filter(None, lines)]
         widths = [max(map(len, column)) for column in zip(*plain, strict=True)]
         print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in plain))
@@ -62,10 +63,10 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object] | None]) -
 
 @contextlib.contextmanager
 def stage(title: str, quiet: bool) -> Iterator[Callable[[float], None]]:
-    """Names a stage of work, and gives a function that shows what share of it is done."""
+    """Name a stage of work, and yield a function that shows what share of it is done."""
     console, title = Console(stderr=True, quiet=quiet), _one_line(title)
     console.print(Text(title), soft_wrap=True)
-    drawn, last = console.is_terminal, [time.monotonic()]
+    drawn, last_line = console.is_terminal, time.monotonic()
     columns = BarColumn(30), TimeElapsedColumn()
     with Progress(
         *columns, console=console, transient=True, refresh_per_second=2, disable=not drawn
@@ -73,9 +74,10 @@ def stage(title: str, quiet: bool) -> Iterator[Callable[[float], None]]:
         bar = bars.add_task("", total=None)
 
         def show(share: float) -> None:
+            nonlocal last_line
             bars.update(bar, completed=share, total=1 if share else None)
-            if share and not drawn and time.monotonic() > last[0] + LINE_EVERY:
-                last[0] = time.monotonic()
+            if share and not drawn and time.monotonic() > last_line + SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
                 console.print(Text(f"{title}: {share:.0%}"), soft_wrap=True)
 
         yield show
@@ -110,6 +112,7 @@ class Display:
         self._console.print(Text(_one_line(text)), soft_wrap=True)
 
     def begin(self, job: object, title: str) -> Callable[[float], None]:
+        """Add a job's bar, and return the function that moves it."""
         bar = self._jobs[job] = self._bars.add_task(_one_line(title), total=None)
         return lambda share: self._bars.update(bar, completed=share, total=1 if share else None)
 
@@ -121,11 +124,12 @@ class Display:
             self._line("the cluster has no worker; waiting for one")
         self._waiting = waiting
 
-    def finished(self, title: str, facts: Mapping[str, Any]) -> None:
+    def finished(self, title: str, outcome: Mapping[str, Any]) -> None:
+        """Print a cell's line: its count, or else its status and the reason."""
         self._done += 1
         self._bars.advance(self._overall)
-        if "status" in facts:
-            result = f"{facts['status']}: {facts['reason']}"
+        if "status" in outcome:
+            result = f"{outcome['status']}: {outcome['reason']}"
         else:
-            result = f"{facts['recovered']} recovered in {facts['attack_seconds']:.1f} s"
+            result = f"{outcome['recovered']} recovered in {outcome['attack_seconds']:.1f} s"
         self._line(f"[{self._done}/{self._total}] {title}: {result}")

@@ -17,8 +17,9 @@ from bench.report.exports import spreadsheet_text
 from bench.scoring.cell import image_columns
 from bench.scoring.pictures import GAP, png, tile
 from bench.storage.folders import AUDIT, prepare_folder
+from bench.storage.schemas import FORMAT_KEY, TABLE_FORMAT
 from bench.storage.store import write_atomically
-from bench.storage.tables import FORMAT_KEY, TABLE_FORMAT, write_table
+from bench.storage.tables import write_table
 
 CANDIDATES_FORMAT = 1
 PER_ROW = 12

@@ -78,17 +78,23 @@ def run(
     """Train victims, attack them, and write the leaderboard and the report."""
     from bench.planning.request import prepare
 
-    axes = {
-        "attacks": attacks,
-        "victims": victims,
-        "datasets": datasets,
-        "sizes": sizes,
-        "seeds": seeds,
-    }
-    keys = {"timeout": timeout, "memory_gb": memory_gb, "baseline": baseline}
-    request = prepare(grid, out, plugins or [], device=device, tracks=tracks, **keys, **axes)
+    request = prepare(
+        grid,
+        out,
+        plugins or [],
+        device,
+        tracks,
+        attacks=attacks,
+        victims=victims,
+        datasets=datasets,
+        sizes=sizes,
+        seeds=seeds,
+        timeout=timeout,
+        memory_gb=memory_gb,
+        baseline=baseline,
+    )
     if dry_run:
-        from bench.cli.dry_run import dry_run as show_plan
+        from bench.cli.dry_run import show_plan
 
         return show_plan(request, max(1, workers or 1))
     from bench.cli.summary import show_summary
@@ -104,10 +110,12 @@ def run(
     say(f"Report: {results.folder / 'report.html'}")
     board = results.leaderboard
     failed = board[board.status.isin(["failed", "timeout"])]
-    raise typer.Exit(int(failed.candidates_key.isin({cell.key for cell in request.cells}).any()))
+    if failed.candidates_key.isin({cell.key for cell in request.cells}).any():
+        raise typer.Exit(1)
 
 
 def _with_default(name: str, field: Any) -> str:
+    """Spell an option with its default, for `list`."""
     if field.is_required():
         return f"{name} (required)"
     default = field.get_default(call_default_factory=True)
@@ -120,7 +128,7 @@ def list_registered(
     plugins: Plugins = None,
 ) -> None:
     """Show what is registered, with its options and where it comes from."""
-    from bench.planning.catalog import Catalog
+    from bench.planning.catalog import Catalog, summary_of
     from bench.planning.grid import builtin_grids, read_grid
 
     kinds = ["attacks", "victims", "datasets", "grids"]
@@ -135,10 +143,10 @@ def list_registered(
                 [(name, read_grid(name, catalog)[1].description) for name in builtin_grids()],
             )
             continue
-        for entry in sorted(catalog.entries[kind[:-1]], key=lambda entry: entry.name):
-            say(f"{entry.name}  ({entry.plugin.description})", "bold")
+        for name, entry in sorted(catalog.registered[kind.removesuffix("s")].items()):
+            say(f"{name}  ({entry.plugin.description})", "bold")
             options = [_with_default(*field) for field in entry.cls.model_fields.items()]
-            say(f"    {entry.summary}")
+            say(f"    {summary_of(entry.cls)}")
             say(f"    options: {', '.join(options) or 'none'}")
         say("")
     for failure in catalog.failures:
@@ -197,19 +205,17 @@ def check(
 ) -> None:
     """Try an attack on tiny victims, and say what to fix."""
     from bench.planning.catalog import Catalog
-    from bench.planning.grid import expand, given_entry
+    from bench.planning.grid import choose
 
     catalog = Catalog(plugins or [])
-    choice = expand("attack", [given_entry("attack", attack, catalog)], catalog)[0]
+    choice = choose("attack", attack, catalog)
     from bench.running.check import check as try_out
 
     findings = []
     for finding in try_out(choice, catalog, timeout):
         findings.append(finding)
-        say(
-            f"{finding.verdict:8}{finding.case}: {finding.detail}",
-            "red" if finding.verdict == "FIX" else None,
-        )
+        style = "red" if finding.verdict == "FIX" else None
+        say(f"{finding.verdict:8}{finding.case}: {finding.detail}", style)
     if broken := [finding for finding in findings if finding.verdict == "FIX"]:
         if "InvalidReconstruction" not in broken[0].detail:
             for line in broken[0].log.strip().splitlines():
@@ -223,6 +229,7 @@ app.command()(audit)
 
 
 def main() -> None:
+    """Run the command line. Bad input ends it with one line, and status 2."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     prefer_our_packages()
     try:

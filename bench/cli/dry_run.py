@@ -12,19 +12,21 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def dry_run(request: Request, workers: int) -> None:
+def show_plan(request: Request, workers: int) -> None:
+    """List the request's cells, and say how long those that are not stored will take."""
     found, rows = list(estimates(request)), []
     for each in found:
         setting, time = each.cell.setting, _duration(each.seconds) if each.seconds else ""
         labels = setting.dataset.label, setting.victim.label, setting.n, setting.seed
         rows.append([*labels, each.cell.attack.label, each.state, time])
     show_table(["dataset", "victim", "n", "seed", "attack", "state", "estimate"], rows)
-    stored, total = sum(e.state == "stored" for e in found), sum(e.seconds for e in found)
+    stored = sum(each.state == "stored" for each in found)
+    seconds = sum(each.seconds for each in found)
     say(
         f"{len(rows)} cells, {stored} stored. Estimated time: about "
-        f"{_duration(total / workers)}, with 2 cores for each of {workers} worker(s)."
+        f"{_duration(seconds / workers)}, with 2 cores for each of {workers} worker(s)."
     )
-    if unknown := {each.cell.attack.label for each in found if not each.known}:
+    if unknown := {each.cell.attack.label for each in found if not each.attack_counted}:
         say(f"Not counted, since they have not run here yet: {', '.join(sorted(unknown))}")
-    if (protocol := PROTOCOLS.get(request.about.protocol or "")) and protocol.lack:
-        say(protocol.lack)
+    if (protocol := PROTOCOLS.get(request.about.protocol or "")) and protocol.unpublished_note:
+        say(protocol.unpublished_note)

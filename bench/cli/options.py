@@ -7,6 +7,7 @@ import typer
 
 
 def option(text: str, *names: str, metavar: str | None = None) -> Any:
+    """Declare an option whose help does not show its default."""
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 

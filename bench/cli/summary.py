@@ -1,74 +1,71 @@
-"""What a finished run prints: the overall ranking, each cell, then what went wrong."""
+"""What a finished run prints: the rankings, each cell, and then what went wrong."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
+from bench.report import wording
 from bench.report.conformance import conformance
 from bench.report.merge import merge
-from bench.report.ranking import HEADER, cut_short, marks, rankings, unranked
-from bench.storage.results import Results
-from bench.storage.tables import CONTEST
+from bench.report.ranking import rankings
+from bench.storage.ranks import cell_ranks
+from bench.storage.results import StoredRun
 from bench.terminal import say, show_table
 
 MOST_ROWS = 300  # a longer table is for the report
+SETTING = ["dataset", "victim", "n", "seed"]
+# For each column of scores, its heading and its format.
+SCORES = {
+    "recovered": ("recovered", ".0f"),
+    "false_recovered": ("false", ".0f"),
+    "near_exact": ("exact", ".0f"),
+    "identified": ("identified", ".0f"),
+    "false_identified": ("false", ".0f"),
+    "ssim_mean": ("SSIM", ".2f"),
+    "attack_seconds": ("sec", ".1f"),
+    "exposure_rate": ("exposed", ".0%"),
+}
 
 
-def _number(value: Any, form: str) -> str:
-    return "" if pd.isna(value) else format(value, form)
+def _cell_line(cell: dict[Any, Any]) -> list[object]:
+    rank = "oracle" if cell["oracle_tuned"] else wording.number(cell["rank"], ".0f")
+    if cell["knowledge"] != "weights":
+        rank += "*"
+    scores = [wording.number(cell[name], form) for name, (_, form) in SCORES.items()]
+    return [*(cell[name] for name in SETTING), rank, cell["attack"], *scores]
 
 
-def _show_cells(scored: pd.DataFrame) -> None:
-    rows: list[Sequence[object] | None] = []
-    rivals = scored[~scored.variant & ~scored.oracle_tuned]
-    merit = rivals.recovered + 1e-6 * rivals.ssim_mean.fillna(0)
-    scored = scored.assign(rank=merit.groupby([rivals[k] for k in CONTEST]).rank("min", False))
-    contests = scored.head(MOST_ROWS).groupby(["dataset", "victim", "n", "seed"], sort=False)
-    for names, contest in contests:
-        order = ["oracle_tuned", "knowledge", "rank"]
-        for row in contest.sort_values(order, ascending=[True, False, True]).itertuples():
-            place = "oracle" if row.oracle_tuned else _number(row.rank, ".0f")
-            place += "" if row.knowledge == "weights" else "*"
-            counts = (
-                row.recovered,
-                row.false_recovered,
-                row.near_exact,
-                row.identified,
-                row.false_identified,
-            )
-            measures = _number(row.ssim_mean, ".2f"), _number(row.attack_seconds, ".1f")
-            exposed = _number(row.exposure_rate, ".0%")
-            rows.append(
-                [
-                    *names,
-                    place,
-                    row.attack,
-                    *(_number(c, ".0f") for c in counts),
-                    *measures,
-                    exposed,
-                ]
-            )
-        rows.append(None)
-    if rows:
-        header = "dataset victim n seed rank attack recovered false exact identified false SSIM sec"
-        show_table([*header.split(), "exposed"], rows)
+def _show_cells(cells: pd.DataFrame) -> None:
+    """Print the cells that were scored here, in a group for each trained victim."""
+    scored = cells[(cells.status == "ok") & ~cells.outdated & ~cells.published]
+    scored = scored.assign(rank=cell_ranks(scored))
+    lines: list[Sequence[object] | None] = []
+    for _, group in scored.head(MOST_ROWS).groupby(SETTING, sort=False):
+        group = group.sort_values(
+            ["oracle_tuned", "knowledge", "rank"], ascending=[True, False, True]
+        )
+        lines += [*map(_cell_line, group.to_dict("records")), None]
+    if lines:
+        show_table([*SETTING, "rank", "attack", *(title for title, _ in SCORES.values())], lines)
     if len(scored) > MOST_ROWS:
         say(f"{len(scored) - MOST_ROWS} more rows are in the report")
     if (scored.knowledge != "weights").any():
         say("A rank with * is given the initial weights or public images, and is ranked apart")
 
 
-def show_summary(results: Results, baseline: str | None) -> None:
-    board = results.leaderboard
-    cells = merge([results])[0]
-    ranked = rankings(cells, baseline)
-    for ranking in ranked:
-        say(f"Track {ranking.track}. " * bool(ranking.track) + ranking.sentence, "bold")
-        show_table(HEADER, ranking.lines)
-    for note in marks(ranked) + cut_short(cells) + unranked(cells):
+def _show_rankings(cells: pd.DataFrame, baseline: str | None) -> None:
+    found = rankings(cells, baseline)
+    for ranking in found:
+        headline = wording.headline(ranking)
+        say(f"Track {ranking.track}. {headline}" if ranking.track else headline, "bold")
+        show_table(wording.RANKING_HEADER, wording.ranking_lines(ranking))
+    notes = wording.mark_notes(found) + wording.cut_short_notes(cells)
+    for note in notes + wording.unranked_notes(cells):
         say(note)
-    _show_cells(cells[(cells.status == "ok") & ~cells.outdated & ~cells.published])
+
+
+def _show_problems(board: pd.DataFrame) -> None:
     notes = {
         "skipped; the report gives the reasons": board.status == "skipped",
         "pending from an earlier run": board.status == "pending",
@@ -80,8 +77,16 @@ def show_summary(results: Results, baseline: str | None) -> None:
             say(f"{marked.sum()} cell(s) {note}")
     for row in board[board.status.isin(["failed", "timeout"])].head(MOST_ROWS).itertuples():
         title = f"{row.dataset} {row.victim} n={row.n} seed={row.seed} {row.attack}"
-        say(f"{row.status}: {title}: {row.reason}" + f" ({row.log})" * pd.notna(row.log), "red")
-    if followed := conformance([results], cells):
+        log = f" ({row.log})" if pd.notna(row.log) else ""
+        say(f"{row.status}: {title}: {row.reason}{log}", "red")
+
+
+def show_summary(run: StoredRun, baseline: str | None) -> None:
+    cells, _ = merge([run])
+    _show_rankings(cells, baseline)
+    _show_cells(cells)
+    _show_problems(run.leaderboard)
+    if followed := conformance([run], cells):
         say(followed.sentence, "bold")
         for line in followed.departures + followed.notes:
             say(f"  {line}")

@@ -23,7 +23,7 @@ PERHAPS_FILES = ("model", "base", "initial", "mean", "std", "transform")
 
 @dataclass(frozen=True)
 class Models:
-    """All take raw pixels. `initial` and `base` are None if they are not known."""
+    """A victim's models, which all take raw pixels. `initial` and `base` are None if unknown."""
 
     trained: nn.Module
     initial: nn.Module | None
@@ -33,33 +33,37 @@ class Models:
 
 
 class Supplied(BaseVictim):
-    """Its dump holds `sha256`, the hash of the model's files, and only the names of its paths."""
+    """A victim that comes trained.
+
+    Its dump holds `sha256`, the hash of the model's files, and only the names of its paths.
+    """
 
     train_data: str
     control_data: str | None = None
     augment: list[Augmentation] = []  # what its training did, which informs its exposure
 
     @abstractmethod
-    def models(self, device: str) -> Models: ...
+    def models(self, device: str) -> Models:
+        """Load its models onto that device."""
 
     @abstractmethod
     def split(self, controls: Dataset) -> Split:
-        """Its training files, and the images of that dataset which are not among them."""
+        """Return its training files, and the images of that dataset which are not among them."""
 
     @abstractmethod
     def code_files(self) -> list[Path]:
-        """The user's Python files that it runs."""
+        """List the user's Python files that it runs."""
 
 
 def file_in(value: object) -> tuple[str, str]:
-    """The path that an option's text may be, and what follows it: ":NAME", or nothing."""
+    """Split an option's text into the path that it may be, and what follows: ":NAME" or nothing."""
     text = value if isinstance(value, str) else ""
     path, mark, rest = text.partition(".py:")
     return (f"{path}.py", f":{rest}") if mark else (text, "")
 
 
 def located(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A checkpoint's entry, with a name and a label, and its paths resolved from that folder."""
+    """Give a checkpoint's entry a name and a label, and resolve its paths from that folder."""
     if (
         not isinstance(entry.get("checkpoint"), str)
         or entry.get("name", "checkpoint") != "checkpoint"

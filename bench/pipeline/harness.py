@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from attacks import NotApplicable, Reconstruction, Target
 from bench.models.supplied import Models
 
-OVERSHOOT, MOST_ASTRAY = 0.3, 0.03  # so many pixels may pass a bound by that share of the range
+OVERSHOOT = 0.3  # of the range: a pixel that passes a bound by more is astray
+MOST_ASTRAY = 0.03  # of the pixels
 
 
 class InvalidReconstruction(ValueError):
@@ -29,18 +30,20 @@ def make_target(
     base_model: nn.Module | None = None,
     public: np.ndarray | None = None,
 ) -> Target:
-    def own(original: nn.Module) -> nn.Module:
+    """Make a target that holds its own copy of each model."""
+
+    def own_copy(original: nn.Module) -> nn.Module:
         return copy.deepcopy(original).eval().requires_grad_(True)
 
     device = next(model.parameters()).device
     return Target(
-        model=own(model),
+        model=own_copy(model),
         input_shape=input_shape,
         bounds=bounds,
         num_classes=num_classes,
         max_candidates=budget,
-        initial_model=None if initial_model is None else own(initial_model),
-        base_model=None if base_model is None else own(base_model),
+        initial_model=None if initial_model is None else own_copy(initial_model),
+        base_model=None if base_model is None else own_copy(base_model),
         public_images=None if public is None else torch.tensor(public, device=device),
     )
 
@@ -52,7 +55,7 @@ def target_of(
     knowledge: str,
     public: Callable[[], np.ndarray | None],
 ) -> Target:
-    """With only what that knowledge allows. `public` is called only if it is needed."""
+    """Make a target with only what that knowledge allows. `public` is called only if needed."""
     if knowledge == "initial-weights" and models.initial is None:
         raise NotApplicable("the victim's initial weights are not known")
     return make_target(
@@ -68,6 +71,7 @@ def target_of(
 
 
 def _tensor(value: object, name: str) -> Tensor:
+    """Check that a part is a finite tensor or array, and return it as a tensor on the CPU."""
     if not isinstance(value, Tensor | np.ndarray):
         raise InvalidReconstruction(f"{name} must be a tensor, not {type(value).__name__}")
     tensor = (
@@ -79,7 +83,7 @@ def _tensor(value: object, name: str) -> Tensor:
 
 
 def _check_range(candidates: Tensor, bounds: tuple[float, float]) -> None:
-    """Scoring clips small overshoots. Pixels on another scale would be clipped to rubbish."""
+    """Refuse pixels on another scale, which scoring would clip to rubbish."""
     low, high = bounds
     slack = OVERSHOOT * (high - low)
     astray = ((candidates < low - slack) | (candidates > high + slack)).float().mean()
@@ -96,13 +100,8 @@ def _check_range(candidates: Tensor, bounds: tuple[float, float]) -> None:
         )
 
 
-def checked(result: object, target: Target) -> Reconstruction:
-    """The reconstruction on the CPU in float32, or the reason why it is not one."""
-    if not isinstance(result, Reconstruction):
-        raise InvalidReconstruction(
-            f"reconstruct must return a Reconstruction(candidates=...), not {type(result).__name__}"
-        )
-    candidates = _tensor(result.candidates, "candidates")
+def _checked_candidates(value: object, target: Target) -> Tensor:
+    candidates = _tensor(value, "candidates")
     if tuple(candidates.shape[1:]) != target.input_shape:
         wanted = ", ".join(map(str, target.input_shape))
         raise InvalidReconstruction(
@@ -116,24 +115,49 @@ def checked(result: object, target: Target) -> Reconstruction:
         )
     if not candidates.is_floating_point():
         raise InvalidReconstruction(f"candidates must be floats, not {candidates.dtype}")
-    extras: dict[str, Any] = {}
-    for name in ("labels", "multipliers", "embeddings", "confidence"):
-        if (value := getattr(result, name)) is not None:
-            extras[name] = _tensor(torch.tensor(value) if isinstance(value, list) else value, name)
-            dimensions = 2 if name == "embeddings" else 1
-            if extras[name].ndim != dimensions or len(extras[name]) != len(candidates):
-                raise InvalidReconstruction(f"{name} must have one entry per candidate")
-            extras[name] = extras[name].long() if name == "labels" else extras[name].float()
+    return candidates.float()
+
+
+def _per_candidate(name: str, value: object, count: int) -> Tensor | None:
+    """Check an optional part that has one entry for each of `count` candidates."""
+    if value is None:
+        return None
+    tensor = _tensor(torch.tensor(value) if isinstance(value, list) else value, name)
+    if tensor.ndim != (2 if name == "embeddings" else 1) or len(tensor) != count:
+        raise InvalidReconstruction(f"{name} must have one entry per candidate")
+    return tensor.long() if name == "labels" else tensor.float()
+
+
+def _plain_diagnostics(diagnostics: Any) -> dict[str, Any]:
+    """Turn tensors and NumPy's numbers into those that JSON can hold."""
     try:
-        diagnostics = json.loads(json.dumps(dict(result.diagnostics), default=lambda v: v.tolist()))
+        return json.loads(json.dumps(dict(diagnostics), default=lambda value: value.tolist()))
     except (TypeError, ValueError, AttributeError):
         raise InvalidReconstruction("diagnostics must map names to numbers or text") from None
+
+
+def checked(result: object, target: Target) -> Reconstruction:
+    """Return an attack's result on the CPU in float32, or say why it is no reconstruction."""
+    if not isinstance(result, Reconstruction):
+        raise InvalidReconstruction(
+            f"reconstruct must return a Reconstruction(candidates=...), not {type(result).__name__}"
+        )
+    candidates = _checked_candidates(result.candidates, target)
+    parts: dict[str, Any] = {
+        name: _per_candidate(name, getattr(result, name), len(candidates))
+        for name in ("labels", "multipliers", "embeddings", "confidence")
+    }
     if not result.unbounded:
         _check_range(candidates, target.bounds)
-    start = result.initial_model if isinstance(result.initial_model, nn.Module) else None
-    flags: dict[str, Any] = {"unbounded": bool(result.unbounded), "initial_model": start}
-    return Reconstruction(candidates.float(), diagnostics=diagnostics, **extras, **flags)
+    return Reconstruction(
+        candidates,
+        **parts,
+        diagnostics=_plain_diagnostics(result.diagnostics),
+        unbounded=bool(result.unbounded),
+        initial_model=result.initial_model if isinstance(result.initial_model, nn.Module) else None,
+    )
 
 
 def as_arrays(result: Reconstruction) -> dict[str, np.ndarray]:
+    """Return a checked reconstruction's tensors as arrays, by name."""
     return {name: part.numpy() for name, part in vars(result).items() if isinstance(part, Tensor)}

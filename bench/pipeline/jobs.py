@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch import nn
 
 from bench.datasets.split import Samples
 from bench.pipeline import steps
@@ -21,26 +22,32 @@ from bench.storage.store import Record
 from victims.recipes.losses import mean_loss
 
 Progress = Callable[..., None]
-VERSIONED = ("trainrecon", "torch", "numpy", "scipy", "scikit-image")
+VERSIONED_PACKAGES = ("trainrecon", "torch", "numpy", "scipy", "scikit-image")
 
 
 class Job(Protocol):
+    """One step of a cell, with all that it needs, so that it can run on another machine."""
+
     @property
-    def plugin(self) -> Component | None:
-        """Whose code it runs, if not ours alone. Its process is then not trusted with another."""
+    def third_party(self) -> Component | None:
+        """The component whose code it runs, if that is not ours. Its process is then not reused."""
 
     def run(self, device: str, progress: Progress) -> Record: ...
 
 
-def _foreign(*components: Component) -> Component | None:
+def _first_third_party(*components: Component) -> Component | None:
     return next((component for component in components if not component.built_in), None)
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in VERSIONED}
+    """Return the versions of Python and of the packages that results depend on."""
+    return {"python": platform.python_version()} | {
+        name: version(name) for name in VERSIONED_PACKAGES
+    }
 
 
 def _provenance(device: str) -> dict[str, Any]:
+    """Return the columns that say where an attack ran."""
     if device.startswith("cuda"):
         device = f"{device} ({torch.cuda.get_device_name(device)})"
     return {
@@ -50,8 +57,14 @@ def _provenance(device: str) -> dict[str, Any]:
     }
 
 
+def _state_arrays(model: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().contiguous().numpy() for name, tensor in model.state_dict().items()}
+
+
 @dataclass(frozen=True)
 class TrainJob:
+    """Trains a victim, or loads one that comes trained, and records its weights and logits."""
+
     victim: Component
     members: Samples
     controls: Samples
@@ -59,49 +72,55 @@ class TrainJob:
     seed: int
 
     @property
-    def plugin(self) -> Component | None:
-        return _foreign(self.victim)
+    def third_party(self) -> Component | None:
+        return _first_third_party(self.victim)
+
+    def _record(
+        self, model: nn.Module, start: nn.Module | None, metadata: dict[str, Any]
+    ) -> Record:
+        groups = {
+            "trained": _state_arrays(model),
+            "initial": {} if start is None else _state_arrays(start),
+            "outputs": steps.logits(model, self.members, self.controls),
+        }
+        arrays = {
+            f"{group}/{name}": array for group in groups for name, array in groups[group].items()
+        }
+        return Record(metadata, arrays)
 
     def run(self, device: str, progress: Progress) -> Record:
-        facts: dict[str, Any] = {}
         if supplied := supplied_models(self.victim, device):
-            model, start = supplied.trained, supplied.initial
-        else:
-            victim = self.victim.instance()
-            trained = steps.train(victim, self.members, self.num_classes, self.seed, device)
-            model, start = trained.model, trained.initial_model
-            facts = {
-                "train_loss": trained.loss,
-                "converged": trained.converged,
-                "train_steps": trained.steps,
-                "train_seconds": trained.seconds,
-                "epsilon": trained.epsilon,
-                ALL_OPTIONS_APPLIED: True,
-            }
-        arrays = {
-            f"{prefix}/{name}": tensor.cpu().contiguous().numpy()
-            for prefix, each in (("trained", model), ("initial", start))
-            for name, tensor in (each.state_dict() if each is not None else {}).items()
-        }
-        for name, logits in steps.logits(model, self.members, self.controls).items():
-            arrays[f"outputs/{name}"] = logits
-        if supplied:
-            fitted = torch.tensor(arrays["outputs/members"]), torch.tensor(self.members.labels)
             # Its controls may be labelled by its own answers, so they give no accuracy.
-            facts = {"train_loss": mean_loss(*fitted).item(), "test_accuracy": None}
-        return Record(facts, arrays)
+            record = self._record(supplied.trained, supplied.initial, {"test_accuracy": None})
+            logits = torch.tensor(record.arrays["outputs/members"])
+            loss = mean_loss(logits, torch.tensor(self.members.labels))
+            record.metadata["train_loss"] = loss.item()
+            return record
+        victim = self.victim.instance()
+        trained = steps.train(victim, self.members, self.num_classes, self.seed, device)
+        metadata = {
+            "train_loss": trained.loss,
+            "converged": trained.converged,
+            "train_steps": trained.steps,
+            "train_seconds": trained.seconds,
+            "epsilon": trained.epsilon,
+            ALL_OPTIONS_APPLIED: True,
+        }
+        return self._record(trained.model, trained.initial_model, metadata)
 
 
 @dataclass(frozen=True)
 class ExposeJob:
+    """Measures how well a victim's weights tell its training images from the controls."""
+
     weights: Weights
     members: Samples
     controls: Samples
     logits: dict[str, np.ndarray]
 
     @property
-    def plugin(self) -> Component | None:
-        return _foreign(self.weights.victim)
+    def third_party(self) -> Component | None:
+        return _first_third_party(self.weights.victim)
 
     def run(self, device: str, progress: Progress) -> Record:
         victim, models = self.weights.victim.instance(), self.weights.models(device)
@@ -111,6 +130,8 @@ class ExposeJob:
 
 @dataclass(frozen=True)
 class AttackJob:
+    """Runs an attack on a victim's weights, and times it."""
+
     attack: Component
     weights: Weights
     bounds: tuple[float, float]
@@ -118,8 +139,8 @@ class AttackJob:
     public: np.ndarray | None = None
 
     @property
-    def plugin(self) -> Component | None:
-        return _foreign(self.attack, self.weights.victim)
+    def third_party(self) -> Component | None:
+        return _first_third_party(self.attack, self.weights.victim)
 
     def run(self, device: str, progress: Progress) -> Record:
         attack, models = self.attack.verified_instance(), self.weights.models(device)
@@ -127,29 +148,29 @@ class AttackJob:
         provenance = _provenance(device)
         started = time.perf_counter()
         result = steps.attack(attack, replace(target, progress=progress))
-        facts = {
+        metadata = {
             "attack_seconds": time.perf_counter() - started,
             "diagnostics": json.dumps(result.diagnostics),
             "unbounded": result.unbounded,
         }
-        return Record(facts | provenance, as_arrays(result))
+        return Record(metadata | provenance, as_arrays(result))
 
 
 @dataclass(frozen=True)
 class ScoreJob:
-    """`weights` is needed only to label 2D points and to embed images."""
+    """Scores an attack's candidates. It needs `weights` only for 2D points and embeddings."""
 
     members: Samples
     controls: Samples
     classes: list[int]
     logits: dict[str, np.ndarray]
     attacked: Record
-    victim_facts: dict[str, Any]
+    victim_columns: dict[str, Any]
     weights: Weights | None
 
     @property
-    def plugin(self) -> Component | None:
-        return _foreign(self.weights.victim) if self.weights else None
+    def third_party(self) -> Component | None:
+        return _first_third_party(self.weights.victim) if self.weights else None
 
     def run(self, device: str, progress: Progress) -> Record:
         model = self.weights.models(device).trained if self.weights else None
@@ -158,4 +179,4 @@ class ScoreJob:
         )
         arrays = {f"samples/{name}": values for name, values in scored.columns.items()}
         arrays["picture"] = np.frombuffer(scored.picture, np.uint8)
-        return Record(scored.summary | self.victim_facts | self.attacked.facts, arrays)
+        return Record(scored.summary | self.victim_columns | self.attacked.metadata, arrays)

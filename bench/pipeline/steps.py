@@ -27,7 +27,7 @@ DENORMAL = 1e-40
 
 @contextlib.contextmanager
 def numerics() -> Iterator[None]:
-    """Denormal numbers, which are very slow, count as zero, and cuDNN repeats its results."""
+    """Count denormal numbers, which are very slow, as zero, and make cuDNN repeat its results."""
     flushing, repeating = not torch.tensor(DENORMAL) * 2, torch.backends.cudnn.deterministic
     torch.set_flush_denormal(True)
     torch.backends.cudnn.deterministic = True
@@ -40,6 +40,7 @@ def numerics() -> Iterator[None]:
 
 @numerics()
 def train(victim: Victim, members: Samples, classes: int, seed: int, device: str) -> TrainedVictim:
+    """Train a victim, from a random stream that is derived from the cell's seed."""
     if reason := victim.unsuited(members.inputs.shape[1:]):
         raise InputError(f"the victim does not suit the dataset: {reason}")
     images, labels = (torch.tensor(a, device=device) for a in (members.inputs, members.labels))
@@ -56,6 +57,7 @@ def attack(chosen: Attack, target: Target) -> Reconstruction:
 
 @numerics()
 def logits(model: nn.Module, members: Samples, controls: Samples) -> Columns:
+    """Return the model's outputs on the training images and on the controls."""
     return {"members": outputs(model, members.stored), "controls": outputs(model, controls.stored)}
 
 

@@ -12,7 +12,10 @@ from victims.model import build_base_model, build_model
 
 
 def supplied_models(component: Component, device: str) -> Models | None:
-    """Those of a victim that comes trained, if its files are still what its key was made from."""
+    """Load a victim that comes trained, if its files are still those that its key was made from.
+
+    Return None for any other victim.
+    """
     victim = component.verified_instance()
     if not isinstance(victim, Supplied):
         return None
@@ -37,16 +40,17 @@ class Weights:
     scaled: bool = True
 
     def models(self, device: str) -> Models:
+        """Build the trained, initial and base models on that device."""
         sizes = self.input_shape, self.num_classes
         if own := supplied_models(self.victim, device):
             return Models(own.trained, own.initial if self.initial else None, own.base, *sizes)
         victim = self.victim.instance()
 
-        def holding(state: dict[str, np.ndarray]) -> nn.Module:
+        def with_state(state: dict[str, np.ndarray]) -> nn.Module:
             model = build_model(victim, *sizes, victim.scale if self.scaled else 1.0)
             model.load_state_dict({name: torch.tensor(array) for name, array in state.items()})
             return model.to(device).eval().requires_grad_(False)
 
-        model = holding(self.trained)
-        start = holding(self.initial) if self.initial else None
+        model = with_state(self.trained)
+        start = with_state(self.initial) if self.initial else None
         return Models(model, start, build_base_model(victim, model, self.num_classes), *sizes)

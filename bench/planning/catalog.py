@@ -13,8 +13,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from bench.errors import InputError, describe, explain, unknown
-from bench.identity import digest, library_sources, module_sources, sources_digest
+from bench.identity import Sources, digest, library_sources, module_sources
 from bench.models import checkpoint_victim
+from bench.planning.code_digest import code_digest
 from bench.plugins.loading import (
     FILE_MODULE_PREFIX,
     REGISTRIES,
@@ -29,31 +30,37 @@ BUILT_IN = [InstalledPlugin(name, "built in") for name in ("attacks", "victims",
 CHECKPOINTS = InstalledPlugin(checkpoint_victim.__name__, "built in")
 
 
-def _code_digest(cls: type[BaseModel], plugin: Plugin) -> str:
-    """Of the modules that define a class and its bases, and of the toolkit that they use."""
+def summary_of(cls: type) -> str:
+    """Return the first line of a class's docstring, which describes it to users."""
+    return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+
+
+def _class_digest(cls: type[BaseModel], plugin: Plugin) -> str:
+    """Hash the code of the modules that define a class and its bases, and of all that they use."""
     plugin.load()
-    bases = [base for base in cls.__mro__ if issubclass(base, BaseModel) and base is not BaseModel]
-    names = dict.fromkeys(base.__module__ for base in bases)
-    own = [module_sources(name) for name in names if not name.startswith(FILE_MODULE_PREFIX)]
-    own += [plugin.sources] if isinstance(plugin, FilePlugin) else []
-    return digest(
-        [sources_digest(sources) for each in own for sources in (each, library_sources(each))]
-    )
+    sources: Sources = {}
+    for base in cls.__mro__:
+        is_model = issubclass(base, BaseModel) and base is not BaseModel
+        if is_model and not base.__module__.startswith(FILE_MODULE_PREFIX):
+            sources |= module_sources(base.__module__)
+    if isinstance(plugin, FilePlugin):
+        sources |= plugin.sources
+    return code_digest(library_sources(sources) | sources)
 
 
-_built_in_digest = cache(_code_digest)
+_built_in_digest = cache(_class_digest)
 
 
 @dataclass(frozen=True)
 class Component:
-    """An attack, victim or dataset with its options, in a form that can travel."""
+    """An attack, victim or dataset with its options, in a form that can go to another machine."""
 
     kind: str
     name: str
     plugin: Plugin
     given: str  # the options that were set, as JSON
     options: dict[str, Any]  # all of them, defaults included
-    code: str
+    code_digest: str
 
     @property
     def built_in(self) -> bool:
@@ -61,7 +68,7 @@ class Component:
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.name, self.options, self.code)
+        return digest(self.name, self.options, self.code_digest)
 
     def _class(self) -> type[BaseModel]:
         return dict(self.plugin.registered(self.kind))[self.name]
@@ -70,9 +77,9 @@ class Component:
         return self._class().model_validate_json(self.given)
 
     def verified_instance(self) -> Any:
-        """`instance`, in a process that might hold other code than the one that made the key."""
-        measure = _built_in_digest if self.built_in else _code_digest
-        if measure(self._class(), self.plugin) != self.code:
+        """Return an instance, after checking that this process has the code that made the key."""
+        class_digest = _built_in_digest if self.built_in else _class_digest
+        if class_digest(self._class(), self.plugin) != self.code_digest:
             raise RuntimeError(
                 f"the code of {self.kind} {self.name!r} here is not what the run started with"
             )
@@ -80,74 +87,78 @@ class Component:
 
 
 @dataclass(frozen=True)
-class Entry:
-    name: str
+class Registration:
+    """A registered class, with the plugin and the file that it comes from."""
+
     cls: type[BaseModel]
     plugin: Plugin
     file: str | None
 
-    @property
-    def summary(self) -> str:
-        return inspect.cleandoc(self.cls.__doc__ or "").partition("\n")[0]
+
+def _installed_plugins() -> list[InstalledPlugin]:
+    plugins = {
+        point.module: InstalledPlugin(point.module, f"{point.module} ({point.dist.name})")
+        for kind in REGISTRIES
+        for point in entry_points(group=f"trainrecon.{kind}s")
+        if point.dist
+    }
+    return list(plugins.values())
 
 
 class Catalog:
-    """Loads every plugin. One that fails is noted in `failures`, and the rest still work."""
+    """Loads every plugin. One that fails is noted in `failures`, and the rest still work.
 
-    def __init__(self, files: Sequence[Path] = ()) -> None:
+    `registered` holds what they registered, by kind and then by name.
+    """
+
+    def __init__(self, files: Sequence[str | Path] = ()) -> None:
         self.failures: list[str] = []
-        self.entries: dict[str, list[Entry]] = {kind: [] for kind in REGISTRIES}
-        self._codes: dict[type, str] = {}
-        installed = {
-            point.module: InstalledPlugin(point.module, f"{point.module} ({point.dist.name})")
-            for kind in REGISTRIES
-            for point in entry_points(group=f"trainrecon.{kind}s")
-            if point.dist
-        }
-        sources: list[Path | InstalledPlugin] = [
-            *BUILT_IN,
-            CHECKPOINTS,
-            *installed.values(),
-            *files,
-        ]
-        for source in sources:
-            before = {kind: len(registry) for kind, registry in REGISTRIES.items()}
-            try:
-                plugin = FilePlugin.read(source) if isinstance(source, Path) else source
-                if plugin not in (*BUILT_IN, CHECKPOINTS):
-                    try_import(plugin)
-                plugin.load()
-            except (Exception, SystemExit) as error:
-                if isinstance(source, Path) and not source.is_file():
-                    raise
-                for kind, count in before.items():
-                    del REGISTRIES[kind][count:]
-                where = source if isinstance(source, Path) else source.description
-                self.failures.append(f"plugin {where} failed to import: {describe(error)}")
-            else:
-                self._add(plugin)
+        self.registered: dict[str, dict[str, Registration]] = {kind: {} for kind in REGISTRIES}
+        self._class_digests: dict[type, str] = {}
+        for plugin in (*BUILT_IN, CHECKPOINTS):
+            self._add(plugin)
+        for source in (*_installed_plugins(), *map(Path, files)):
+            if loaded := self._load(source):
+                self._add(loaded)
+
+    def _load(self, source: Any) -> Plugin | None:
+        """Import a file or an installed plugin. If that fails, undo what it has registered."""
+        counts = {kind: len(registry) for kind, registry in REGISTRIES.items()}
+        try:
+            plugin = FilePlugin.read(source) if isinstance(source, Path) else source
+            try_import(plugin)
+            plugin.load()
+        except (Exception, SystemExit) as error:
+            if isinstance(source, Path) and not source.is_file():
+                raise
+            for kind, count in counts.items():
+                del REGISTRIES[kind][count:]
+            where = source if isinstance(source, Path) else source.description
+            self.failures.append(f"plugin {where} failed to import: {describe(error)}")
+            return None
+        return plugin
 
     def _add(self, plugin: Plugin) -> None:
-        for kind, entries in self.entries.items():
-            known = {(entry.name, entry.file) for entry in entries}
+        """Take in what a plugin registered. A file that an earlier one had too counts once."""
+        for kind, registered in self.registered.items():
+            known = {(name, each.file) for name, each in registered.items()}
             for name, cls in plugin.registered(kind):
                 file = getattr(sys.modules.get(cls.__module__), "__file__", None)
                 if (name, file) in known:
                     continue
-                for other in entries:
-                    if other.name == name:
-                        raise InputError(
-                            f"two {kind}s are named {name!r}: one from "
-                            f"{other.plugin.description}, one from {plugin.description}"
-                        )
-                entries.append(Entry(name, cls, plugin, file))
+                if name in registered:
+                    raise InputError(
+                        f"two {kind}s are named {name!r}: one from "
+                        f"{registered[name].plugin.description}, one from {plugin.description}"
+                    )
+                registered[name] = Registration(cls, plugin, file)
 
     def component(self, kind: str, name: str, options: Mapping[str, Any]) -> Component:
-        """Check a name and its options."""
-        entries = {entry.name: entry for entry in self.entries[kind]}
-        if name not in entries:
-            raise InputError("; ".join([unknown(kind, name, entries), *self.failures]))
-        cls, plugin = entries[name].cls, entries[name].plugin
+        """Check a name and its options, and return the component that they stand for."""
+        registered = self.registered[kind]
+        if name not in registered:
+            raise InputError("; ".join([unknown(kind, name, registered), *self.failures]))
+        cls, plugin = registered[name].cls, registered[name].plugin
         plugin.load()
         if inspect.isabstract(cls):
             missing = ", ".join(sorted(cls.__abstractmethods__))
@@ -160,6 +171,6 @@ class Catalog:
             raise InputError(f"{kind} {name!r}: {problem}") from None
         except (Exception, SystemExit) as error:
             raise InputError(f"{kind} {name!r} failed on its options: {describe(error)}") from None
-        if cls not in self._codes:
-            self._codes[cls] = _code_digest(cls, plugin)
-        return Component(kind, name, plugin, given, values, self._codes[cls])
+        if cls not in self._class_digests:
+            self._class_digests[cls] = _class_digest(cls, plugin)
+        return Component(kind, name, plugin, given, values, self._class_digests[cls])

@@ -4,12 +4,12 @@ import itertools
 import math
 import os
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from bench.errors import InputError, explain, unknown
 from bench.limits import MAX_CELLS, MAX_N
@@ -17,7 +17,10 @@ from bench.models.supplied import located
 from bench.planning.catalog import Catalog, Component
 
 GRIDS = Path(__file__).parents[1] / "grids"
-RawEntry = str | dict[str, Any]
+AXIS_KINDS = {"datasets": "dataset", "victims": "victim", "attacks": "attack"}
+AXES = (*AXIS_KINDS, "sizes", "seeds")
+
+RawEntry = str | dict[str, Any]  # a name, a path, or a table of options
 
 
 class Only(BaseModel):
@@ -30,11 +33,14 @@ class Only(BaseModel):
     sizes: list[int] | None = None
 
     def allows(self, dataset: "Choice", victim: "Choice", n: int) -> bool:
+        """Whether that dataset, victim and n are all within the part."""
         pairs = ((self.datasets, dataset.entry), (self.victims, victim.entry), (self.sizes, n))
         return all(allowed is None or value in allowed for allowed, value in pairs)
 
 
 class Grid(BaseModel):
+    """A grid file's keys."""
+
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     description: str = ""
@@ -48,6 +54,11 @@ class Grid(BaseModel):
     timeout: float = Field(4 * 3600, gt=0)
     memory_gb: float | None = Field(default=None, gt=0)
 
+    @field_validator("sizes", "seeds")
+    @classmethod
+    def _without_repeats(cls, values: list[int]) -> list[int]:
+        return list(dict.fromkeys(values))
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -59,21 +70,34 @@ class Choice:
     only: Only
 
     @property
-    def swept(self) -> bool:
-        return self.label != self.entry
+    def sweep(self) -> str | None:
+        """The label of the sweep that this is a value of, if any."""
+        return self.entry if self.label != self.entry else None
+
+
+def trains_on(victim: Choice, dataset: Choice, n: int) -> bool:
+    """Whether the `only` keys of both let the victim train on n of the dataset's images."""
+    return victim.only.allows(dataset, victim, n) and dataset.only.allows(dataset, victim, n)
 
 
 def builtin_grids() -> dict[str, Path]:
+    """Find the files of the grids that come with trainrecon, by name."""
     return {path.stem: path for path in sorted(GRIDS.glob("*.toml"))}
 
 
-def _table(entry: RawEntry, folder: Path, datasets: Collection[str] | None) -> dict[str, Any]:
-    """An entry as a table, with its paths made absolute. `datasets` are known, if it is one."""
+def _names_a_file(kind: str, text: str, folder: Path, catalog: Catalog) -> bool:
+    """Whether an entry's text is a path. A dataset's name wins over a folder of that name."""
+    if text.lower().endswith(".npz"):
+        return True
+    if kind != "dataset" or text in catalog.registered[kind]:
+        return False
+    return "/" in text or bool(text and os.path.isdir(folder / text))
+
+
+def _as_table(kind: str, entry: RawEntry, folder: Path, catalog: Catalog) -> dict[str, Any]:
+    """Spell an entry out as a table, with its paths resolved from that folder."""
     if isinstance(entry, str):
-        is_path = entry.lower().endswith(".npz")
-        if datasets is not None and entry not in datasets:
-            is_path |= "/" in entry or bool(entry and os.path.isdir(folder / entry))
-        entry = {"path" if is_path else "name": entry}
+        entry = {"path" if _names_a_file(kind, entry, folder, catalog) else "name": entry}
     paths = {
         key: str((folder / Path(value).expanduser()).resolve())
         for key in ("path", "root")
@@ -88,12 +112,8 @@ def _table(entry: RawEntry, folder: Path, datasets: Collection[str] | None) -> d
     return located({**entry, **paths}, folder)
 
 
-def _known(axis: str, catalog: Catalog) -> set[str] | None:
-    """A registered dataset's name means that dataset, even if a folder has the same."""
-    return {entry.name for entry in catalog.entries["dataset"]} if "dataset" in axis else None
-
-
 def label_of(table: Mapping[str, Any]) -> Any:
+    """Return what an entry is called in the results: its label, or else its name."""
     return table.get("label", table.get("name"))
 
 
@@ -104,30 +124,36 @@ def _validate(values: Mapping[str, Any], where: object) -> Grid:
         raise InputError(f"{where}: {explain(error, 'key', Grid.model_fields)}") from None
 
 
+def _grid_file(source: str | Path) -> Path:
+    path = builtin_grids().get(str(source), Path(source))
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"grid file {path} does not exist")
+    raise InputError(unknown("grid", str(source), builtin_grids()))
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        problem = str(error).replace("end of document", f"line {len(text.splitlines())}, the end")
+        raise InputError(f"{path} is not valid TOML: {problem}") from None
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from None
+
+
 def read_grid(source: str | Path | Mapping[str, Any], catalog: Catalog) -> tuple[str, Grid]:
-    """A built-in grid, a TOML file or the same keys as a mapping; and what to call its run."""
+    """Read a built-in grid, a TOML file or a mapping of its keys. Return its name and the grid."""
     if isinstance(source, Mapping):
         name, folder, grid = "grid", Path.cwd(), _validate(source, "grid")
     else:
-        path = builtin_grids().get(str(source), Path(source))
-        if not path.is_file():
-            if path.suffix or len(path.parts) > 1:
-                raise InputError(f"grid file {path} does not exist")
-            raise InputError(unknown("grid", str(source), builtin_grids()))
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-            values = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
-            problem = str(error).replace(
-                "end of document", f"line {len(text.splitlines())}, the end"
-            )
-            raise InputError(f"{path} is not valid TOML: {problem}") from None
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"{path} cannot be read as UTF-8 text: {error}") from None
-        name, folder, grid = path.stem, path.parent, _validate(values, path)
+        path = _grid_file(source)
+        name, folder, grid = path.stem, path.parent, _validate(_read_toml(path), path)
     axes = {
-        axis: [_table(entry, folder, _known(axis, catalog)) for entry in getattr(grid, axis)]
-        for axis in ("datasets", "victims", "attacks")
+        axis: [_as_table(kind, entry, folder, catalog) for entry in getattr(grid, axis)]
+        for axis, kind in AXIS_KINDS.items()
     }
     _check_only(axes)
     return name, grid.model_copy(update=axes)
@@ -142,6 +168,7 @@ def _only(table: Mapping[str, Any]) -> Only:
 
 
 def _check_only(axes: Mapping[str, list[dict[str, Any]]]) -> None:
+    """Refuse an `only` that names a dataset or victim which the grid does not have."""
     for table in itertools.chain(*axes.values()):
         for axis in ("datasets", "victims"):
             labels = [str(label_of(other)) for other in axes[axis]]
@@ -153,61 +180,74 @@ def _check_only(axes: Mapping[str, list[dict[str, Any]]]) -> None:
 
 
 def given_entry(kind: str, given: RawEntry, catalog: Catalog) -> dict[str, Any]:
-    """An entry from outside a grid file, where a table may be written as TOML text."""
+    """Spell out an entry from outside a grid file, where a table may be written as TOML text."""
     if isinstance(given, str) and given.lstrip().startswith("{"):
         try:
             given = tomllib.loads(f"entry = {given}")["entry"]
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{given} is not a TOML table: {error}") from None
-    return _table(given, Path.cwd(), _known(kind, catalog))
+    return _as_table(kind, given, Path.cwd(), catalog)
 
 
-def _overriding(
-    axis: str, given: RawEntry, existing: list[dict[str, Any]], catalog: Catalog
+def _replacements(
+    kind: str, given: RawEntry, existing: list[dict[str, Any]], catalog: Catalog
 ) -> list[dict[str, Any]]:
-    """A bare name means the grid's entry of that label, if there is one, options included."""
-    labelled = [other for other in existing if label_of(other) == given]
-    table = {"name": given} if labelled else given_entry(axis, given, catalog)
-    twins = [other for other in existing if label_of(table) in (label_of(other), other.get("name"))]
+    """Return the tables that an entry on the command line stands for.
+
+    A bare name means the grid's entry of that label, if there is one, options included. A file that
+    is named after a dataset takes its place, with its label, its two classes and its `only`.
+    """
+    if labelled := [other for other in existing if label_of(other) == given]:
+        return labelled
+    table = given_entry(kind, given, catalog)
+    label = label_of(table)
+    if set(table) == {"name"}:
+        return [other for other in existing if label_of(other) == label] or [table]
     if table.get("name") not in ("npz", "folder") or "path" not in table:
-        same = [
-            other
-            for other in twins
-            if label_of(other) == label_of(table) and set(table) == {"name"}
-        ]
-        return same or [table]
-    # A file named after a dataset takes its place, with its labels, its sides and its `only`.
+        return [table]
+    replaced = [other for other in existing if label in (label_of(other), other.get("name"))]
     return [
-        {"negative": expand("dataset", [twin], catalog)[0].component.options["negative"]}
+        {"negative": expand("dataset", [other], catalog)[0].component.options["negative"]}
         | table
-        | {"label": label_of(twin), "only": twin.get("only", {})}
-        for twin in twins
+        | {"label": label_of(other), "only": other.get("only", {})}
+        for other in replaced
     ] or [table]
 
 
-def override(grid: Grid, catalog: Catalog, **given: Sequence[Any] | float | None) -> Grid:
-    """The grid with the given keys replaced. A replaced axis is no longer confined by `only`."""
+def override(grid: Grid, catalog: Catalog, **given: Any) -> Grid:
+    """Return the grid with the given keys replaced. No `only` keeps out a value that is new."""
     values = grid.model_dump()
     for key, value in given.items():
         if value is None or value == []:
             continue
-        if key in ("datasets", "victims", "attacks") and isinstance(value, Sequence):
-            value = [
-                new for entry in value for new in _overriding(key, entry, values[key], catalog)
-            ]
-        old = (
-            {str(label_of(table)) for table in values[key]}
-            if key in ("datasets", "victims")
-            else ()
-        )
-        values[key] = value if isinstance(value, str | float | int) else list(value)
+        new_labels = []
+        if kind := AXIS_KINDS.get(key):
+            old = values[key]
+            value = [new for entry in value for new in _replacements(kind, entry, old, catalog)]
+            old_labels = [label_of(table) for table in old]
+            new_labels = [label_of(new) for new in value if label_of(new) not in old_labels]
+        values[key] = list(value) if key in AXES else value
         for table in values["datasets"] + values["victims"] + values["attacks"]:
             only = table.get("only", {})
             if key == "sizes":
                 only.pop(key, None)
             elif key in only:
-                only[key] += [label_of(new) for new in values[key] if label_of(new) not in old]
+                only[key] += new_labels
     return _validate(values, "command line")
+
+
+def _sweep_points(what: str, options: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """List every combination of the swept options' values: one empty one if none is swept."""
+    sweeps = {
+        key: value["sweep"]
+        for key, value in options.items()
+        if isinstance(value, dict) and set(value) == {"sweep"}
+    }
+    if not all(isinstance(values, list) and values for values in sweeps.values()):
+        raise InputError(f"{what}: a sweep must be a list of one value or more")
+    if math.prod(map(len, sweeps.values())) > MAX_CELLS:
+        raise InputError(f"{what}: its sweep is past the limit of {MAX_CELLS:,} cells")
+    return [dict(zip(sweeps, point, strict=True)) for point in itertools.product(*sweeps.values())]
 
 
 def expand(kind: str, entries: Sequence[Any], catalog: Catalog) -> list[Choice]:
@@ -219,19 +259,7 @@ def expand(kind: str, entries: Sequence[Any], catalog: Catalog) -> list[Choice]:
         if not (isinstance(name, str) and isinstance(entry, str) and entry):
             raise InputError(f"{kind} {table} needs a name, and any label must be text")
         entry = entry.encode(errors="backslashreplace").decode()  # a file's name may be no text
-        sweeps = {
-            key: value["sweep"]
-            for key, value in options.items()
-            if isinstance(value, dict) and set(value) == {"sweep"}
-        }
-        if not all(isinstance(values, list) and values for values in sweeps.values()):
-            raise InputError(f"{kind} {entry!r}: a sweep must be a list of one value or more")
-        if math.prod(map(len, sweeps.values())) > MAX_CELLS:
-            raise InputError(
-                f"{kind} {entry!r}: its sweep is past the limit of {MAX_CELLS:,} cells"
-            )
-        for values in itertools.product(*sweeps.values()):
-            picked = dict(zip(sweeps, values, strict=True))
+        for picked in _sweep_points(f"{kind} {entry!r}", options):
             suffix = ", ".join(f"{key}={value}" for key, value in picked.items())
             label = f"{entry}[{suffix}]" if picked else entry
             component = catalog.component(kind, name, options | picked)
@@ -239,3 +267,8 @@ def expand(kind: str, entries: Sequence[Any], catalog: Catalog) -> list[Choice]:
             if choices.setdefault(label, choice) != choice:
                 raise InputError(f"two {kind}s are called {label!r}; give one a label")
     return list(choices.values())
+
+
+def choose(kind: str, given: RawEntry, catalog: Catalog) -> Choice:
+    """Check one entry from outside a grid file. Of a sweep, return the first value."""
+    return expand(kind, [given_entry(kind, given, catalog)], catalog)[0]

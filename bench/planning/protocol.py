@@ -1,4 +1,4 @@
-"""The named protocols: frozen grids whose victims fall into tracks. See docs/protocol.md."""
+"""The named protocols: frozen grids whose victims fall into tracks."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -11,13 +11,13 @@ from bench.datasets.split import load_pool
 from bench.errors import InputError, describe, unknown
 from bench.planning import grid as grids
 from bench.planning.catalog import Catalog
-from bench.planning.grid import Choice, Grid, expand, label_of, read_grid
+from bench.planning.grid import Choice, Grid, expand, label_of, read_grid, trains_on
 from bench.terminal import warn
 
 
 @dataclass(frozen=True)
 class Track:
-    """`victims` are labels in the protocol's grid."""
+    """A group of victims that has a ranking of its own. `victims` are labels in the grid."""
 
     name: str
     asks: str
@@ -25,12 +25,12 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Place:
+class TrackedVictim:
     """One trained victim of a protocol, and the `references`: the grid's attacks on it."""
 
     track: str
     dataset: str
-    data: str  # the digest of the dataset's content
+    dataset_digest: str
     victim: Choice
     n: int
     seed: int
@@ -40,11 +40,11 @@ class Place:
 
 @dataclass(frozen=True)
 class Protocol:
-    """`name` is a built-in grid's, and `data` has the digest of each of that grid's datasets."""
+    """A built-in grid of that `name`, with its tracks and the digest of each of its datasets."""
 
     name: str
     tracks: tuple[Track, ...]
-    data: Mapping[str, str]
+    dataset_digests: Mapping[str, str]
     for_tuning: bool = False
 
     @property
@@ -57,7 +57,7 @@ class Protocol:
         return (self.published / "leaderboard.parquet").is_file()
 
     @property
-    def lack(self) -> str | None:
+    def unpublished_note(self) -> str | None:
         """What to tell a user who would expect a published leaderboard, if there is none."""
         if self.is_published or self.for_tuning:
             return None
@@ -71,18 +71,18 @@ class Protocol:
         return read_grid(self.name, Catalog())[1]
 
     @cached_property
-    def places(self) -> list[Place]:
-        """Worked out from the grid alone, with no data loaded."""
+    def tracked_victims(self) -> list[TrackedVictim]:
+        """Every victim that the protocol trains, worked out from the grid with no data loaded."""
         grid, catalog = self.grid, Catalog()
         datasets = expand("dataset", grid.datasets, catalog)
         victims = {each.label: each for each in expand("victim", grid.victims, catalog)}
         attacks = expand("attack", grid.attacks, catalog)
         assert grid.candidates_per_sample
         return [
-            Place(
+            TrackedVictim(
                 track.name,
                 dataset.label,
-                self.data[dataset.label],
+                self.dataset_digests[dataset.label],
                 victim,
                 n,
                 seed,
@@ -92,17 +92,18 @@ class Protocol:
             for track in self.tracks
             for victim in (victims[label] for label in track.victims)
             for dataset, n, seed in itertools.product(datasets, grid.sizes, grid.seeds)
-            if dataset.only.allows(dataset, victim, n) and victim.only.allows(dataset, victim, n)
+            if trains_on(victim, dataset, n)
         ]
 
     def victims_of(self, tracks: Sequence[str]) -> list[str]:
+        """List the labels of the victims in those tracks."""
         known = {track.name: track.victims for track in self.tracks}
-        if strange := [name for name in tracks if name not in known]:
-            raise InputError(unknown("track", strange[0], known))
+        if unknown_names := [name for name in tracks if name not in known]:
+            raise InputError(unknown("track", unknown_names[0], known))
         return [label for name in dict.fromkeys(tracks) for label in known[name]]
 
     def entries_of(self, attack: Any) -> list[Any]:
-        """An attack that is tuned for each victim has an entry for each. Its name means all."""
+        """List the labels that an attack's name stands for: it has one for each set of options."""
         tables: list[Any] = self.grid.attacks
         return [label_of(table) for table in tables if table["name"] == attack] or [attack]
 
@@ -146,33 +147,34 @@ PROTOCOLS = {
 
 
 def within_reach(protocol: Protocol, grid: Grid, catalog: Catalog) -> tuple[Grid, dict[str, str]]:
-    """The grid less each track whose images or base cannot be had, and the reasons by track.
+    """Return the grid less each track whose images or base cannot be had, and why, by track.
 
     A dataset that no victim is left for goes too, so that it is not fetched.
     """
     datasets = {each.label: each for each in expand("dataset", grid.datasets, catalog)}
     victims = expand("victim", grid.victims, catalog)
 
-    def used_by(victim: Choice) -> list[str]:
+    def datasets_of(victim: Choice) -> list[str]:
         return [
             label
             for label, dataset in datasets.items()
             for n in grid.sizes
-            if dataset.only.allows(dataset, victim, n) and victim.only.allows(dataset, victim, n)
+            if trains_on(victim, dataset, n)
         ]
 
     @cache
-    def shape_of(label: str) -> tuple[int, ...] | str:
+    def shape_or_obstacle(label: str) -> tuple[int, ...] | str:
         try:
             pool = load_pool(datasets[label].component.instance())
         except InputError as error:
             return f"dataset {label!r}: {error}"
-        if pool.digest not in protocol.data.values():
+        if pool.digest not in protocol.dataset_digests.values():
             warn(f"dataset {label!r} is not that of {protocol.name}, so its cells are in no track")
         return pool.input_shape
 
     def obstacle(victim: Choice) -> str | None:
-        for shape in map(shape_of, dict.fromkeys(used_by(victim))):
+        """Return why a victim cannot be trained here, if it cannot."""
+        for shape in map(shape_or_obstacle, dict.fromkeys(datasets_of(victim))):
             if isinstance(shape, str):
                 return shape
             try:
@@ -192,7 +194,7 @@ def within_reach(protocol: Protocol, grid: Grid, catalog: Catalog) -> tuple[Grid
         raise InputError(f"no track can be run. {reasons}")
     entries = {
         "victims": {victim.entry for victim in kept},
-        "datasets": {datasets[label].entry for victim in kept for label in used_by(victim)},
+        "datasets": {datasets[label].entry for victim in kept for label in datasets_of(victim)},
     }
     axes = {
         axis: [table for table in getattr(grid, axis) if label_of(table) in labels]

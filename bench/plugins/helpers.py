@@ -8,7 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
-from bench.plugins.namesakes import OUR_PACKAGES, Namesakes
+from bench.identity import OUR_PACKAGES
+from bench.plugins.namesakes import Namesakes
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class _Finder:
 
 
 class Helpers:
-    """Only the active plugin's helpers are in `sys.modules`; the others' wait here."""
+    """The modules beside one plugin. Only the active plugin's are in `sys.modules`."""
 
     active: ClassVar["Helpers | None"] = None
 
@@ -35,26 +36,29 @@ class Helpers:
         self.folder, self._namesakes = folder, namesakes
         tops = frozenset(Path(file).parts[0].removesuffix(".py") for file in files)
         self._named = tops.difference(OUR_PACKAGES)
-        self._waiting: dict[str, ModuleType] = {}
-        self._foreign: set[str] = set()
+        self._set_aside: dict[str, ModuleType] = {}
+        self._imported_before: set[str] = set()
 
     def imported(self) -> list[str]:
-        def beside(top: str) -> bool:
+        """List the modules that were imported from the folder since this became active."""
+
+        def is_beside(top: str) -> bool:
             module = sys.modules[top]
             places = getattr(module, "__path__", None) or [getattr(module, "__file__", None)]
             return any(place and Path(place).resolve().parent == self.folder for place in places)
 
-        tops = {name for name in sys.modules.keys() - self._foreign if "." not in name}
-        own = {top for top in tops if not top.startswith("_trainrecon") and beside(top)}
+        tops = {name for name in sys.modules.keys() - self._imported_before if "." not in name}
+        own = {top for top in tops if not top.startswith("_trainrecon") and is_beside(top)}
         return [name for name in list(sys.modules) if name.partition(".")[0] in own]
 
     def activate(self) -> None:
+        """Set the last plugin's helpers aside, and make imports find this one's."""
         if (last := Helpers.active) is self:
             return
         if last:
-            last._waiting = {name: sys.modules.pop(name) for name in last.imported()}
-        Helpers.active, self._foreign = self, set(sys.modules)
-        sys.modules.update(self._waiting)
+            last._set_aside = {name: sys.modules.pop(name) for name in last.imported()}
+        Helpers.active, self._imported_before = self, set(sys.modules)
+        sys.modules.update(self._set_aside)
         # What the plugin's source names comes from its folder first, and anything else last.
         others = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
         named = _Finder(self.folder, self._named, self._namesakes)

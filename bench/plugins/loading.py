@@ -17,8 +17,8 @@ from typing import Any
 import attacks.interface
 import bench.datasets.interface
 import victims.interface
-from bench.errors import InputError
-from bench.identity import digest, local_sources, sources_digest
+from bench.errors import InputError, describe_exit
+from bench.identity import Sources, digest, local_sources, sources_digest
 from bench.plugins.helpers import Helpers
 from bench.plugins.namesakes import Namesakes, namesakes_beside
 
@@ -40,14 +40,14 @@ class InstalledPlugin:
 
     @property
     def folder(self) -> Path:
-        """Of its top package, or else of its one file."""
+        """The folder of its top package, or else of its one file."""
         return Path(sys.modules[self.module.partition(".")[0]].__file__ or ".").resolve().parent
 
     def load(self) -> types.ModuleType:
         return importlib.import_module(self.module)
 
     def registered(self, kind: str) -> list[tuple[str, Any]]:
-        """What the module and its submodules have registered."""
+        """List the names and classes that the module and its submodules have registered."""
         self.load()
         own = f"{self.module}."
         return [each for each in REGISTRIES[kind] if f"{each[1].__module__}.".startswith(own)]
@@ -61,12 +61,12 @@ class FilePlugin:
     """
 
     path: Path
-    sources: dict[str, bytes]
+    sources: Sources
     namesakes: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, path: Path, as_script: bool = False) -> "FilePlugin":
-        """A plugin's `import attacks` means ours. A script's, such as a model's, may not."""
+        """Read a file and its helpers. In a script, `attacks` may be the user's own module."""
         if not path.is_file():
             raise InputError(f"plugin file {path} does not exist")
         path = path.resolve()
@@ -83,12 +83,13 @@ class FilePlugin:
 
     @cached_property
     def module(self) -> str:
+        """A module name that no other file has, nor another version of this one."""
         return FILE_MODULE_PREFIX + digest(
             str(self.path), sources_digest(self.sources), *self.namesakes
         )
 
-    def _unpacked(self) -> Path:
-        """The file's own folder if it holds these very sources, else a copy of them."""
+    def _folder_with_sources(self) -> Path:
+        """Return the file's own folder if it holds these very sources, else a copy of them."""
         here = {self.folder / name: source for name, source in self.sources.items()}
         if all(file.is_file() and file.read_bytes() == source for file, source in here.items()):
             return self.folder
@@ -98,7 +99,7 @@ class FilePlugin:
             (folder / name).write_bytes(source)
         return folder
 
-    def _name_clash(self, error: Exception) -> None:
+    def _explain_name_clash(self, error: Exception) -> None:
         for name in namesakes_beside(self.path, self.sources):
             if f"'{name}" in str(error):
                 raise ImportError(
@@ -107,11 +108,11 @@ class FilePlugin:
                 ) from None
 
     def load(self) -> types.ModuleType:
-        """Until another plugin is loaded, imports find the modules beside this one."""
+        """Run the file once. Until another is loaded, imports find the modules beside it."""
         if module := sys.modules.get(self.module):
             module.__helpers__.activate()
             return module
-        folder = self._unpacked()
+        folder = self._folder_with_sources()
         namesakes = Namesakes(self.module, folder, self.namesakes) if self.namesakes else None
         helpers = Helpers(folder, set(self.sources) - {self.path.name}, namesakes)
         module = sys.modules[self.module] = types.ModuleType(self.module)
@@ -127,7 +128,7 @@ class FilePlugin:
         except BaseException as error:
             del sys.modules[self.module]
             if isinstance(error, ImportError | AttributeError) and not namesakes:
-                self._name_clash(error)
+                self._explain_name_clash(error)
             raise
         finally:
             sys.dont_write_bytecode = caching
@@ -140,7 +141,7 @@ class FilePlugin:
         return module
 
     def registered(self, kind: str) -> list[tuple[str, Any]]:
-        """What the file and the modules beside it have registered."""
+        """List the names and classes that the file and its helpers have registered."""
         return self.load().__registered__[kind]
 
 
@@ -148,7 +149,7 @@ Plugin = InstalledPlugin | FilePlugin
 
 
 def try_import(plugin: Plugin) -> None:
-    """Raise if importing it would end this process, which is found out in a copy of the process."""
+    """Import a plugin in a copy of this process, and raise if that ends the copy."""
     if plugin.module in sys.modules or not hasattr(os, "fork"):
         return
     survived = mmap.mmap(-1, 1)
@@ -173,5 +174,4 @@ def try_import(plugin: Plugin) -> None:
     if code == -signal.SIGALRM:
         raise TimeoutError(f"it took more than {IMPORT_SECONDS} s")
     if not survived[0]:
-        how = f"by signal: {signal.strsignal(-code)}" if code < 0 else f"with status {code}"
-        raise ChildProcessError(f"it ends the process {how}")
+        raise ChildProcessError(f"it ends the process {describe_exit(code)}")

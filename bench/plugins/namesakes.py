@@ -14,13 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from bench.identity import LIBRARIES, ROOT
-
-OUR_PACKAGES = (*LIBRARIES, "bench")
+from bench.identity import OUR_PACKAGES, ROOT
 
 
 def namesakes_beside(path: Path, sources: Mapping[str, bytes]) -> tuple[str, ...]:
-    """The names of our packages that this file's `sources` have among them.
+    """Return the names of our packages that this file's `sources` have among them.
 
     An attacks.py that imports `attacks` does not count: it is a plugin, and means ours.
     """
@@ -37,6 +35,8 @@ def namesakes_beside(path: Path, sources: Mapping[str, bytes]) -> tuple[str, ...
 
 
 class _Loader(SourceFileLoader):
+    """Loads a source file with its import statements redirected."""
+
     namesakes: "Namesakes"
 
     def exec_module(self, module: ModuleType) -> None:
@@ -54,7 +54,7 @@ class Namesakes:
         sys.meta_path.insert(0, self)
 
     def give_to(self, module: ModuleType) -> None:
-        """Before the module's code runs."""
+        """Redirect a module's import statements. Call it before the module's code runs."""
         vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
 
     def _import(
@@ -67,7 +67,7 @@ class Namesakes:
         return module if fromlist else import_module(f"{self.package}.{top}")
 
     def spec_of(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-        """Of a module in the folder, whose own import statements will be redirected too."""
+        """Find a module in the folder, whose own import statements will be redirected too."""
         spec = PathFinder.find_spec(name, path or [str(self.folder)])
         if spec and isinstance(spec.loader, SourceFileLoader):
             spec.loader = loader = _Loader(name, spec.loader.path)

@@ -17,9 +17,9 @@ class _FindOurs:
 
 
 def prefer_our_packages() -> dict[str, str]:
-    """From now on, those names mean ours unless they are imported already.
+    """Make `attacks` and `victims` mean ours from now on, unless they are imported already.
 
-    Gives each name that meant another module until now, with that module's place.
+    Return each name that meant another module until now, with that module's place.
     """
     others = {}
     for name in LIBRARIES:

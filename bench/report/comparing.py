@@ -13,7 +13,7 @@ NO_SPREAD = 1e-12
 
 
 @dataclass(frozen=True)
-class Field:
+class Comparison:
     """Attacks that all ran on `cells`. Unless `ranked`, they stand side by side with no rank."""
 
     attacks: list[str]
@@ -21,24 +21,26 @@ class Field:
     ranked: bool
 
 
-def fields(cells: Mapping[str, frozenset[object]], whole: int | None = None) -> Iterator[Field]:
-    """A field for all that each pair of attacks shares, largest first.
+def comparisons(
+    cells: Mapping[str, frozenset[object]], whole: int | None = None
+) -> Iterator[Comparison]:
+    """Yield a comparison on all the cells that each pair of attacks shares, largest first.
 
-    Two attacks are ranked only in the first field that holds both. Its cells are the ones that
+    Two attacks are ranked only in the first comparison that holds both. Its cells are the ones that
     those two share, so no third attack has a say in which of them wins. If a ranking needs so many
-    cells as `whole`, no smaller field is ranked.
+    cells as `whole`, no smaller comparison is ranked.
     """
     pairs = itertools.combinations(cells.values(), 2)
     shared = list(dict.fromkeys(a & b for a, b in pairs if a & b))
     for own in cells.values():
         if own not in shared and (len(own) == whole or not any(each <= own for each in shared)):
             shared.append(own)
-    met: list[set[str]] = []
+    earlier: list[set[str]] = []
     for part in sorted(shared, key=len, reverse=True):
         attacks = [attack for attack, own in cells.items() if part <= own]
-        first = all(len(others.intersection(attacks)) < 2 for others in met)
-        yield Field(attacks, part, first and whole in (None, len(part)))
-        met.append(set(attacks))
+        first = all(len(others.intersection(attacks)) < 2 for others in earlier)
+        yield Comparison(attacks, part, first and whole in (None, len(part)))
+        earlier.append(set(attacks))
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,12 @@ class Mean:
 
     value: float
     error: float = nan
-    freedom: float = nan
+    degrees_of_freedom: float = nan
 
     @classmethod
     def of(cls, values: pd.Series) -> "Mean":
-        """Each victim counts once, however many seeds it has. The index has a level `seed`.
+        """Average values whose index has a level `seed`. Each victim counts once, whatever its
+        seeds.
 
         The error is of each cell about its own victim's mean, so a victim that is missing from a
         seed adds none. A seed is one piece of evidence, since its victims share their images.
@@ -63,18 +66,18 @@ class Mean:
         seeds, mean = victims.transform("size"), float(victims.mean().mean())
         if seeds.min() < 2:
             return cls(mean)
-        strays = (values - victims.transform("mean")) / np.sqrt(seeds * (seeds - 1))
-        error = np.linalg.norm(strays.groupby(level="seed").sum()) / victims.ngroups
+        deviations = (values - victims.transform("mean")) / np.sqrt(seeds * (seeds - 1))
+        error = np.linalg.norm(deviations.groupby(level="seed").sum()) / victims.ngroups
         return cls(mean, float(error), seeds.min() - 1)
 
-    def between(self, least: float, most: float) -> tuple[float, float]:
-        """Student's 95% interval, cut to the values that are possible."""
-        half = stats.t.ppf(0.975, self.freedom) * self.error
+    def interval(self, least: float, most: float) -> tuple[float, float]:
+        """Return Student's 95% interval, cut to the values that are possible."""
+        half = stats.t.ppf(0.975, self.degrees_of_freedom) * self.error
         low, high = np.clip([self.value - half, self.value + half], least, most)
         return float(low), float(high)
 
-    def as_share(self, images: float) -> tuple[float, float]:
-        """Korn and Graubard's 95% interval of a share, which lies within 0 and 1.
+    def share_interval(self, images: float) -> tuple[float, float]:
+        """Return Korn and Graubard's 95% interval of a share, which lies within 0 and 1.
 
         It is the binomial interval for as many independent images as would spread like the seeds
         do, and for no more than there were. So seeds that agree exactly still leave some doubt.
@@ -83,7 +86,7 @@ class Mean:
             return nan, nan
         share = min(1.0, self.value)
         if self.error > NO_SPREAD:
-            doubt = stats.t.ppf(0.975, self.freedom) / stats.norm.ppf(0.975)
+            doubt = stats.t.ppf(0.975, self.degrees_of_freedom) / stats.norm.ppf(0.975)
             images = min(images, share * (1 - share) / (doubt * self.error) ** 2)
         hits, misses = share * images, (1 - share) * images
         return (
@@ -93,7 +96,7 @@ class Mean:
 
     @property
     def p(self) -> float:
-        """Of Student's test that the mean is 0. With no spread there is no test."""
+        """The p-value of Student's test that the mean is 0. With no spread there is no test."""
         if not self.error > NO_SPREAD:
             return nan
-        return float(2 * stats.t.sf(abs(self.value) / self.error, self.freedom))
+        return float(2 * stats.t.sf(abs(self.value) / self.error, self.degrees_of_freedom))

@@ -8,11 +8,13 @@ import pandas as pd
 from bench.planning.protocol import Protocol
 from bench.report.tracks import protocol_of
 from bench.storage.about import read_about
-from bench.storage.results import Results
+from bench.storage.results import StoredRun
 
 
 @dataclass(frozen=True)
 class Conformance:
+    """How a run stands to its protocol. `departures` and `notes` are sentences."""
+
     protocol: Protocol
     tracks: list[str]  # that were run
     departures: list[str]
@@ -33,13 +35,13 @@ def _names(labels: pd.Series) -> str:
 
 
 def _outside(cells: pd.DataFrame, protocol: Protocol) -> Iterator[str]:
-    """Each cell is counted under the first thing about it that is not the protocol's."""
-    places = protocol.places
+    """Count the cells that are in no track, each under its first difference."""
+    victims = protocol.tracked_victims
     sizes = pd.MultiIndex.from_frame(cells[["n", "max_candidates"]])
     differences = {
-        "other images": ~cells.dataset_digest.isin(protocol.data.values()),
+        "other images": ~cells.dataset_digest.isin(protocol.dataset_digests.values()),
         "another seed": ~cells.seed.isin(protocol.grid.seeds),
-        "another n or budget": ~sizes.isin({(place.n, place.budget) for place in places}),
+        "another n or budget": ~sizes.isin({(each.n, each.budget) for each in victims}),
         "another victim, or one with other data or another n": True,
     }
     left = cells.track.isna()
@@ -50,6 +52,7 @@ def _outside(cells: pd.DataFrame, protocol: Protocol) -> Iterator[str]:
 
 
 def _departures(cells: pd.DataFrame, protocol: Protocol, left_out: dict[str, str]) -> Iterator[str]:
+    """Say in what ways the cells are not the protocol's."""
     done = cells[(cells.status != "pending") & ~cells.oracle_tuned]
     rivals = cells[cells.track.notna() & ~cells.variant & ~cells.oracle_tuned]
     for track in (track.name for track in protocol.tracks):
@@ -57,7 +60,7 @@ def _departures(cells: pd.DataFrame, protocol: Protocol, left_out: dict[str, str
             why = f"is left out: {left_out[track]}" if track in left_out else "was not run"
             yield f"The track {track} {why.rstrip('.')}."
             continue
-        size = sum(place.track == track for place in protocol.places)
+        size = sum(each.track == track for each in protocol.tracked_victims)
         for attack in rivals.attack[(rivals.track == track) | ~rivals.reference].unique():
             if (count := ((done.track == track) & (done.attack == attack)).sum()) < size:
                 yield f"{attack} has {count} of the {size} cells of {track}, so no rank there."
@@ -68,14 +71,15 @@ def _departures(cells: pd.DataFrame, protocol: Protocol, left_out: dict[str, str
 
 
 def _notes(cells: pd.DataFrame, protocol: Protocol) -> Iterator[str]:
+    """Say what else a reader should know, which is no departure."""
     if protocol.for_tuning:
         yield "These seeds and images are set apart for tuning. Their results are not for citing."
-    if protocol.lack:
-        yield protocol.lack
+    if protocol.unpublished_note:
+        yield protocol.unpublished_note
     if len(changed := cells.attack[cells.attack_changed]):
         yield (
             f"The code of {_names(changed)} has changed since these cells were made. They stand as "
-            "they were made; name an attack with --attack to run today's code in its place."
+            "they were made; name an attack with --attack to run today's code in its each."
         )
     if len(changed := cells.victim[cells.victim_changed]):
         yield (
@@ -84,8 +88,8 @@ def _notes(cells: pd.DataFrame, protocol: Protocol) -> Iterator[str]:
         )
 
 
-def conformance(runs: Sequence[Results], cells: pd.DataFrame) -> Conformance | None:
-    """None if no run was started as a protocol. It is judged by the cells, not by the flags."""
+def conformance(runs: Sequence[StoredRun], cells: pd.DataFrame) -> Conformance | None:
+    """Judge the cells against the runs' protocol. Return None if no run was started as one."""
     if not (protocol := protocol_of(runs)):
         return None
     left_out = {name: why for run in runs for name, why in read_about(run.folder).left_out.items()}

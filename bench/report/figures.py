@@ -1,7 +1,7 @@
 """The report's figures: one small panel per victim, so that they reflow and can be cited apart."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,18 +13,32 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, NullLocator, StrMethod
 from matplotlib.transforms import ScaledTranslation
 
 from bench.report import margins, sheets, sweeps
-from bench.report.merge import ended
-from bench.report.panels import COLOURS, STYLE, Looks, Panel, Plan, blind, drawn, look, plot
+from bench.report.panels import (
+    COLOURS,
+    STYLE,
+    AttackStyles,
+    Panel,
+    PanelPlan,
+    line_style,
+    plot,
+    render_panel,
+    weights_only,
+)
+from bench.report.summary import ended
 
 __all__ = ["COLOURS", "Section", "draw_figures"]
 
-MOST_PANELS, MOST_VICTIMS = 12, 24
+MOST_PANELS = 12  # in a section
+MOST_VICTIMS = 24  # in a panel
+VICTIM = ["dataset", "victim"]
 DODGE = 0.06  # inches
-APART = " A star marks an attack that is given more than the weights."
+STAR_NOTE = " A star marks an attack that is given more than the weights."
 
 
 @dataclass(frozen=True)
 class Section:
+    """One figure of the report: its panels, and how many more were `left_out`."""
+
     anchor: str
     title: str
     caption: str
@@ -33,21 +47,22 @@ class Section:
 
 
 def _dodged(axes: Axes, index: int, count: int) -> Any:
-    """Moves each series a few points sideways, so that equal counts stay apart."""
+    """Return a transform that moves a series a little sideways, so that equal counts stay apart."""
     shift = ScaledTranslation(DODGE * (index - (count - 1) / 2), 0, axes.figure.dpi_scale_trans)
     return axes.transData + shift
 
 
-class _Plots:
-    """Those of the leaderboard's means."""
+class _SummaryPlots:
+    """The plots of the leaderboard's means: against n, against time and against accuracy."""
 
-    def __init__(self, cells: pd.DataFrame, looks: Looks) -> None:
-        self.cells, self.looks = cells, looks
+    def __init__(self, cells: pd.DataFrame, styles: AttackStyles) -> None:
+        self.cells, self.styles = cells, styles
         self.victims = {victim: i for i, victim in enumerate(dict.fromkeys(cells.victim))}
 
     def plans(
         self, draw: Callable[..., None], rows: pd.DataFrame, keys: list[str]
-    ) -> Iterator[Plan]:
+    ) -> Iterator[PanelPlan]:
+        """Plan a panel for each group of rows that share those keys."""
         for values, part in rows.groupby(keys, sort=False):
             named = zip(keys, values, strict=True)
             title = " · ".join(f"n = {value}" if key == "n" else value for key, value in named)
@@ -55,7 +70,7 @@ class _Plots:
             yield plot(title, cells, partial(draw, rows=part))
 
     def size(self, axes: Axes, rows: pd.DataFrame) -> None:
-        series, sizes = self.looks.series(rows.sort_values("n")), sorted(rows.n.unique())
+        series, sizes = self.styles.series(rows.sort_values("n")), sorted(rows.n.unique())
         axes.set(xscale="log", xlim=(sizes[0] / 1.3, sizes[-1] * 1.3))
         for index, (own, style) in enumerate(series):
             style["transform"] = _dodged(axes, index, len(series))
@@ -72,7 +87,7 @@ class _Plots:
 
     def time(self, axes: Axes, rows: pd.DataFrame) -> None:
         seconds = rows.attack_seconds.clip(lower=0.01)
-        for own, style in self.looks.series(rows):
+        for own, style in self.styles.series(rows):
             style.update(linestyle="", markersize=7)
             axes.plot(seconds[own.index], own.recovered, clip_on=False, **style)
         axes.set(xscale="log", xlabel="attack seconds", ylabel=f"recovered of {rows.n.max()}")
@@ -85,10 +100,12 @@ class _Plots:
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 
     def accuracy(self, axes: Axes, rows: pd.DataFrame) -> None:
-        ranked, most = blind(rows).dropna(subset="merit"), rows.groupby("victim").recovered.max()
-        best = ranked.loc[ranked.groupby("victim", sort=False).merit.idxmax()].head(MOST_VICTIMS)
+        ranked, most = weights_only(rows).query("rank == 1"), rows.groupby("victim").recovered.max()
+        best = ranked.loc[ranked.groupby("victim", sort=False).recovered.idxmax()].head(
+            MOST_VICTIMS
+        )
         for row in best.sort_values("victim", key=lambda v: v.map(self.victims)).itertuples():
-            style = look(self.victims[row.victim])
+            style = line_style(self.victims[row.victim])
             style.update(markersize=6.5, linestyle="", clip_on=False)
             axes.plot(row.test_accuracy, row.recovered, gid=row.victim, **style)
             if (top := most[row.victim]) > row.recovered:
@@ -101,41 +118,76 @@ class _Plots:
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
 
+def _with_several_sizes(summary: pd.DataFrame) -> pd.DataFrame:
+    return summary[summary.groupby(VICTIM).n.transform("nunique") > 1]
+
+
+def _at_fullest_size(summary: pd.DataFrame) -> pd.DataFrame:
+    """Keep each victim's rows at the largest n of those that have the most attacks."""
+    counted = summary.assign(attacks=summary.groupby([*VICTIM, "n"]).n.transform("size"))
+    fullest = counted.sort_values(["attacks", "n"]).drop_duplicates(VICTIM, keep="last")
+    return summary.merge(fullest[[*VICTIM, "n"]])
+
+
+def _with_rival_victims(summary: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows of the victims that share a dataset and an n with another."""
+    rivals = weights_only(summary).dropna(subset=["test_accuracy", "rank"])
+    rivals = rivals[rivals.groupby(["dataset", "n"]).victim.transform("nunique") > 1]
+    rows = summary.merge(rivals[[*VICTIM, "n"]].drop_duplicates())
+    return rows.sort_values(["dataset", "n"], kind="stable")
+
+
+def _section(anchor: str, title: str, caption: str, plans: Iterable[PanelPlan]) -> Section:
+    """Draw the first of the planned panels, and count the others."""
+    planned = list(plans)
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        panels = [
+            render_panel(f"{anchor} {number:02}", plan)
+            for number, plan in enumerate(planned[:MOST_PANELS], 1)
+        ]
+    return Section(anchor, title, caption, panels, len(planned) - len(panels))
+
+
 def draw_figures(
     cells: pd.DataFrame, samples: pd.DataFrame, summary: pd.DataFrame
 ) -> list[Section]:
+    """Draw each section that has something to show."""
     cells, summary = ended(cells[~cells.oracle_tuned]), summary[~summary.oracle_tuned]
-    scored, looks = cells[cells.status == "ok"], Looks(summary)
-    plots, victim = _Plots(cells, looks), ["dataset", "victim"]
-    sized = summary[summary.groupby(victim).n.transform("nunique") > 1]
-    fullest = summary.assign(attacks=summary.groupby([*victim, "n"]).n.transform("size"))
-    fullest = fullest.sort_values(["attacks", "n"]).drop_duplicates(victim, keep="last")
-    timed = summary.merge(fullest[[*victim, "n"]])
-    rivals = blind(summary).dropna(subset=["test_accuracy", "merit"])
-    rivals = rivals[rivals.groupby(["dataset", "n"]).victim.transform("nunique") > 1]
-    rivals = summary.merge(rivals[[*victim, "n"]].drop_duplicates())
-    rivals = rivals.sort_values(["dataset", "n"], kind="stable")
-    plans = [
-        ("margin", "SSIM against margin", margins.plans(scored, samples, looks),
-         margins.CAPTION + APART),
-        ("sheet", "The same images under each attack", sheets.plans(scored, samples),
-         sheets.CAPTION + APART),
-        ("size", "Recovered against n", plots.plans(plots.size, sized, victim),
-         f"The mean over seeds, and their range, for each victim that has several n.{APART}"),
-        ("sweep", "Sweeps", sweeps.plans(cells), sweeps.CAPTION),
-        ("time", "Recovered against time", plots.plans(plots.time, timed, [*victim, "n"]),
-         f"At the largest n that has the most attacks. Up and to the left is better.{APART}"),
-        ("accuracy", "Recovered against test accuracy",
-         plots.plans(plots.accuracy, rivals, ["dataset", "n"]),
-         "Each victim under the best attack that knows only its weights. A dash shows where "
-         "an attack that is ranked apart does better."),
-    ]  # fmt: skip
-    sections = []
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        for anchor, title, planned, caption in plans:
-            every = list(planned)
-            panels = [drawn(f"{anchor} {i:02}", p) for i, p in enumerate(every[:MOST_PANELS], 1)]
-            if panels:
-                sections.append(Section(anchor, title, caption, panels, len(every) - len(panels)))
-    return sections
+    scored, styles = cells[cells.status == "ok"], AttackStyles(summary)
+    plots = _SummaryPlots(cells, styles)
+    sections = [
+        _section(
+            "margin",
+            "SSIM against margin",
+            margins.CAPTION + STAR_NOTE,
+            margins.plans(scored, samples, styles),
+        ),
+        _section(
+            "sheet",
+            "The same images under each attack",
+            sheets.CAPTION + STAR_NOTE,
+            sheets.plans(scored, samples),
+        ),
+        _section(
+            "size",
+            "Recovered against n",
+            f"The mean over seeds, and their range, for each victim that has several n.{STAR_NOTE}",
+            plots.plans(plots.size, _with_several_sizes(summary), VICTIM),
+        ),
+        _section("sweep", "Sweeps", sweeps.CAPTION, sweeps.plans(cells)),
+        _section(
+            "time",
+            "Recovered against time",
+            f"At the largest n that has the most attacks. Up and to the left is better.{STAR_NOTE}",
+            plots.plans(plots.time, _at_fullest_size(summary), [*VICTIM, "n"]),
+        ),
+        _section(
+            "accuracy",
+            "Recovered against test accuracy",
+            "Each victim under the best attack that knows only its weights. A dash shows where "
+            "an attack that is ranked apart does better.",
+            plots.plans(plots.accuracy, _with_rival_victims(summary), ["dataset", "n"]),
+        ),
+    ]
+    return [section for section in sections if section.panels]

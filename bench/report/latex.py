@@ -20,25 +20,30 @@ SPELT = {
 LONGEST_WORD = 10  # letters, after which a word that is too long for its column may break
 
 
+def _settable(char: str) -> str:
+    """Return a character that plain LaTeX can set, or else its escape code."""
+    return char if " " <= char <= "~" or "À" <= char <= "ž" or char in SPELT else ascii(char)[1:-1]
+
+
 def escaped(text: str) -> str:
-    """What plain LaTeX cannot set is spelt out, and a long label may break."""
-    plain = (
-        c if " " <= c <= "~" or "À" <= c <= "ž" or c in SPELT else ascii(c)[1:-1] for c in text
-    )
-    parts, run = [], 0
-    for char in "".join(plain):
-        run = 0 if char in " -–" else run + 1
-        breaks = char in "[,=/" or run > LONGEST_WORD
-        parts.append(SPELT.get(char, char) + r"\allowbreak{}" * breaks)
-        run *= not breaks
+    """Spell text for LaTeX, and let a long label break."""
+    parts, word_length = [], 0
+    for char in "".join(map(_settable, text)):
+        parts.append(SPELT.get(char, char))
+        word_length = 0 if char in " -–" else word_length + 1
+        if char in "[,=/" or word_length > LONGEST_WORD:
+            parts.append(r"\allowbreak{}")
+            word_length = 0
     return "".join(parts)
 
 
 def _tables(
-    head: Sequence[str], groups: Groups, notes: Sequence[str], name: float, style: str
+    head: Sequence[str], groups: Groups, notes: Sequence[str], attack_width: float, style: str
 ) -> str:
-    """The attack's column takes the share `name` of the line. A new table starts on each page."""
-    layout = "".join(rf"p{{{name}\linewidth}}" if title == "attack" else "r" for title in head)
+    """Set the groups as tables of a page each. `attack_width` is that column's share of a line."""
+    layout = "".join(
+        rf"p{{{attack_width}\linewidth}}" if title == "attack" else "r" for title in head
+    )
     opening = [
         rf"{{{style}\noindent\begin{{tabular*}}{{\linewidth}}{{@{{\extracolsep{{\fill}}}}{layout}@{{}}}}",
         r"\hline",
@@ -46,7 +51,7 @@ def _tables(
     ]
 
     def across(text: str) -> str:
-        """Of no width to the table, which would otherwise give it all to the last column."""
+        """Set a row that spans the table. It has no width, which the last column would all get."""
         box = rf"\parbox[t]{{\linewidth}}{{\raggedright\strut {text}\strut}}"
         return rf"\multicolumn{{{len(head)}}}{{@{{}}l@{{}}}}{{\makebox[0pt][l]{{{box}}}}} \\"
 
@@ -73,11 +78,11 @@ def _tables(
 
 
 def page_tables(head: Sequence[str], groups: Groups, notes: Sequence[str]) -> str:
-    """For the width of a page of the class `article`."""
+    """Set a leaderboard for the width of a page of the class `article`."""
     return _tables(head, groups, notes, 0.24, r"\scriptsize\setlength{\tabcolsep}{3pt}")
 
 
 def column_tables(groups: Groups, notes: Sequence[str]) -> str:
-    """A ranking, for one column of a two-column paper."""
+    """Set a ranking for one column of a two-column paper."""
     head = ["", "attack", "recovered", "interval", "SSIM"]
     return _tables(head, groups, notes, 0.32, r"\footnotesize\setlength{\tabcolsep}{2pt}")

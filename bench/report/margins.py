@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import stats
 
-from bench.report.panels import Looks, Plan, plot
+from bench.report.panels import AttackStyles, PanelPlan, plot
 from bench.scoring.images import RECOVERED_SSIM
 
 CAPTION = (
@@ -16,14 +16,17 @@ CAPTION = (
     "size. A line joins an attack's mean SSIM in those groups, and its band is their 95% interval. "
     "The dashed line is the least SSIM that can count as recovered."
 )
-FEWEST_IN_BIN, FEWEST_BINS, MOST_BINS = 20, 3, 8
+FEWEST_IN_BIN = 20
+FEWEST_BINS = 3
+MOST_BINS = 8
 VERBS = {"falls": "falls", "rises": "rises", "flat": "has no clear trend"}
 MOST_POINTS = 1500  # of single images, behind the trends
-CHANCE, LEAST_CHANGE = 0.01, 0.05  # a trend is named if it is rarer, and larger in SSIM, than these
+TREND_P_VALUE = 0.01  # a trend is named only if chance gives it more rarely
+LEAST_CHANGE = 0.05  # and only if the SSIM changes by so much
 
 
 def binned(images: pd.DataFrame) -> pd.DataFrame:
-    """A row for each group: its median `margin`, its mean `ssim`, and the band's `low` and `high`.
+    """Group images by margin. Return each group's median `margin`, mean `ssim`, `low` and `high`.
 
     Images are grouped by their place within their own seed, since each victim has its own scale.
     """
@@ -36,18 +39,18 @@ def binned(images: pd.DataFrame) -> pd.DataFrame:
 
 
 def _trend(images: pd.DataFrame) -> tuple[str, str]:
-    """One of `VERBS`, and the figures that go with it."""
+    """Return the key of the trend in `VERBS`, and the figures that go with it."""
     if min(images.ssim.nunique(), images.margin.nunique()) >= FEWEST_BINS:
         places = images.groupby("seed")[["margin", "ssim"]].rank(pct=True)
         rho, p = stats.pearsonr(places.margin, places.ssim)
         near, far = binned(images).ssim.iloc[[0, -1]]
-        if p < CHANCE and (far - near) * np.sign(rho) >= LEAST_CHANGE:
+        if p < TREND_P_VALUE and (far - near) * np.sign(rho) >= LEAST_CHANGE:
             return "falls" if rho < 0 else "rises", f"{near:.2f} to {far:.2f}"
     return "flat", f"mean {images.ssim.mean():.2f}"
 
 
 def finding(attacks: Mapping[str, pd.DataFrame]) -> str:
-    """A sentence on the attacks' images, from the group nearest the boundary to the furthest."""
+    """Say how each attack's SSIM changes, from the group nearest the boundary to the furthest."""
     named: dict[str, list[str]] = {verb: [] for verb in VERBS}
     for attack, images in attacks.items():
         verb, figures = _trend(images)
@@ -56,8 +59,8 @@ def finding(attacks: Mapping[str, pd.DataFrame]) -> str:
     return f"As the margin grows, SSIM {'; it '.join(clauses)}."
 
 
-def _draw(axes: Axes, cells: pd.DataFrame, images: pd.DataFrame, looks: Looks) -> str:
-    series, attacks = looks.series(cells), {}
+def _draw(axes: Axes, cells: pd.DataFrame, images: pd.DataFrame, styles: AttackStyles) -> str:
+    series, attacks = styles.series(cells), {}
     for own, style in series:
         part = attacks[own.attack.iloc[0]] = images[images.cell.isin(own.cell)]
         points = part.iloc[:: 1 + len(part) * len(series) // MOST_POINTS]
@@ -75,10 +78,11 @@ def _draw(axes: Axes, cells: pd.DataFrame, images: pd.DataFrame, looks: Looks) -
     return finding(attacks)
 
 
-def plans(cells: pd.DataFrame, samples: pd.DataFrame, looks: Looks) -> Iterator[Plan]:
+def plans(cells: pd.DataFrame, samples: pd.DataFrame, styles: AttackStyles) -> Iterator[PanelPlan]:
+    """Plan a panel for each victim, at its largest n."""
     images = samples[samples.member.astype(bool)].dropna(subset=["margin", "ssim"])
     cells = cells[cells.cell.isin(images.cell)]
     for (dataset, victim), own in cells.groupby(["dataset", "victim"], sort=False):
         own = own[own.n == own.n.max()]
-        draw = partial(_draw, cells=own, images=images[images.cell.isin(own.cell)], looks=looks)
+        draw = partial(_draw, cells=own, images=images[images.cell.isin(own.cell)], styles=styles)
         yield plot(f"{dataset} · {victim} · n = {own.n.max()}", own, draw)

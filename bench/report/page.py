@@ -3,7 +3,9 @@
 import base64
 import io
 import json
+from collections import defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +13,21 @@ import jinja2
 import pandas as pd
 from PIL import Image
 
-from bench.report.components import Part
+from bench.report import wording
+from bench.report.columns import shown_columns, with_threat
+from bench.report.components import Description
 from bench.report.conformance import Conformance
-from bench.report.exports import presented
 from bench.report.figures import Section
-from bench.report.ranking import HEADER, Ranking, cut_short, marks, unranked
-from bench.storage.privacy import stand_ins
+from bench.report.ranking import Ranking
+from bench.storage.privacy import anonymous_labels
 
-NAMES = ("dataset", "victim", "n", "attack")
+ROW_LABELS = ("dataset", "victim", "n", "attack")
 FIRST_FIGURES = ("margin", "sheet")  # stand before the leaderboard
 PICTURE_BYTES = 8_000_000  # for all galleries, which keeps a page of 1,000 cells under 20 MB
 
 
 def data_uri(content: bytes) -> str:
+    """Spell a PNG or WebP file so that a page can hold it."""
     kind = "webp" if content.startswith(b"RIFF") else "png"
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
@@ -42,7 +46,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def _picture(row: dict[str, Any], allowance: float) -> bytes | None:
-    """The cell's picture; at half size and lossy if it is past its share."""
+    """Read a cell's picture. Past its allowance of bytes, it is halved in size and made lossy."""
     if pd.isna(row["picture"]):
         return None
     try:
@@ -58,20 +62,18 @@ def _picture(row: dict[str, Any], allowance: float) -> bytes | None:
 
 
 def _galleries(scored: pd.DataFrame) -> tuple[dict[str, list[dict[str, Any]]], int]:
-    """Pictures by victim, and how many did not fit. The best cells are served first."""
+    """Return the cells' pictures by victim, and how many did not fit. The best are served first."""
     pictures, room, left_out = {}, PICTURE_BYTES, 0
-    ranked = scored.sort_values(
-        ["recovered", "identified"], ascending=False, kind="stable"
-    ).to_dict("records")
-    for index, row in enumerate(ranked):
-        content = _picture(row, room / (len(ranked) - index)) if room > 0 else None
-        left_out += room <= 0
-        if content:
-            pictures[row["cell"]], room = row | {"image": content}, room - len(content)
+    best_first = scored.sort_values(["recovered", "identified"], ascending=False, kind="stable")
+    for index, row in enumerate(best_first.to_dict("records")):
+        if room <= 0:
+            left_out += 1
+        elif content := _picture(row, room / (len(scored) - index)):
+            pictures[row["cell"]] = row | {"image": content}
+            room -= len(content)
     galleries = {}
-    for (dataset, victim, n, seed), group in scored.groupby(
-        ["dataset", "victim", "n", "seed"], sort=False
-    ):
+    settings = scored.groupby(["dataset", "victim", "n", "seed"], sort=False)
+    for (dataset, victim, n, seed), group in settings:
         order = group.sort_values(["knowledge", "recovered", "ssim_mean"], ascending=False).cell
         if shown := [pictures[cell] for cell in order if cell in pictures]:
             galleries[f"{dataset} · {victim} · n = {n} · seed {seed}"] = shown
@@ -79,11 +81,59 @@ def _galleries(scored: pd.DataFrame) -> tuple[dict[str, list[dict[str, Any]]], i
 
 
 def summary_page(cells: pd.DataFrame, summary: pd.DataFrame) -> str:
-    """The leaderboard alone, with no image and no name of the user's files."""
-    columns, rows = presented(summary.replace(stand_ins(cells)))
-    unscored = int(((cells.status != "ok") | cells.outdated).sum())
-    title = "Summary of a run"
-    return render("run_summary.html", title=title, columns=columns, rows=rows, unscored=unscored)
+    """Render the leaderboard alone, with no image and no name of the user's files."""
+    table = with_threat(summary.replace(anonymous_labels(cells)))
+    return render(
+        "run_summary.html",
+        title="Summary of a run",
+        columns=shown_columns(table),
+        rows=table.to_dict("records"),
+        unscored=int(((cells.status != "ok") | cells.outdated).sum()),
+    )
+
+
+def _leaderboard_values(summary: pd.DataFrame, pictured: list[dict[str, Any]]) -> dict[str, Any]:
+    """Gather the leaderboard for the template. A row leads to the first picture of its cells."""
+    table, labels_of = with_threat(summary), itemgetter(*ROW_LABELS)
+    anchors = {labels_of(cell): cell["cell"] for cell in reversed(pictured)}
+    filters = {key: list(dict.fromkeys(summary[key])) for key in ROW_LABELS}
+    return {
+        "columns": shown_columns(table),
+        "rows": [
+            row | {"picture": anchors.get(labels_of(row))} for row in table.to_dict("records")
+        ],
+        "filters": filters | {"n": sorted(filters["n"])},
+    }
+
+
+def _ranking_values(rankings: Sequence[Ranking], cells: pd.DataFrame) -> dict[str, Any]:
+    tracks = defaultdict(list)
+    for ranking in rankings:
+        tracks[ranking.track].append(ranking)
+    return {
+        "tracks": tracks,
+        "baselines": list(dict.fromkeys(each.baseline for each in rankings if each.baseline)),
+        "notes": wording.mark_notes(rankings) + wording.cut_short_notes(cells),
+        "unranked": wording.unranked_notes(cells),
+        "wording": wording,
+    }
+
+
+def _machines(scored: pd.DataFrame) -> list[str]:
+    """Describe each device, with its threads and versions, on which a cell was attacked."""
+    lines = []
+    for row in scored.drop_duplicates(["versions", "device", "threads"]).itertuples():
+        versions = (f"{name} {version}" for name, version in json.loads(row.versions).items())
+        lines.append(f"{row.device}, {row.threads:.0f} thread(s): {', '.join(versions)}")
+    return lines
+
+
+def _problems(cells: pd.DataFrame) -> list[dict[Any, Any]]:
+    """List the cells with no score or an outdated one, those that were skipped last."""
+    rows = cells[(cells.status != "ok") | cells.reason.notna()]
+    return rows.sort_values("status", key=lambda s: s == "skipped", kind="stable").to_dict(
+        "records"
+    )
 
 
 def run_page(
@@ -93,59 +143,40 @@ def run_page(
     sections: Sequence[Section],
     rankings: Sequence[Ranking],
     conformance: Conformance | None,
-    cast: Sequence[Part],
+    components: Sequence[Description],
     private: bool,
 ) -> str:
-    scored = cells[(cells.status == "ok") & ~cells.outdated]
-    tracks: dict[str | None, list[Ranking]] = {}
-    for ranking in rankings:
-        tracks.setdefault(ranking.track, []).append(ranking)
-    columns, rows = presented(summary)
-    galleries, left_out = _galleries(scored)
+    """Render the whole report."""
+    current = cells[~cells.outdated]
+    scored = current[current.status == "ok"]
+    galleries, pictures_left_out = _galleries(scored)
     pictured = [cell for gallery in galleries.values() for cell in gallery]
-    anchors = {tuple(cell[key] for key in NAMES): cell["cell"] for cell in reversed(pictured)}
-    rows = [row | {"picture": anchors.get(tuple(row[key] for key in NAMES))} for row in rows]
-    blind = [
+    showcases = [
         cell
         for cell in pictured
         if cell["recovered"] and cell["knowledge"] == "weights" and not cell["variant"]
     ]
-    sizes = sorted(set(summary.n))
-    machines = [
-        f"{row.device}, {row.threads:.0f} thread(s): "
-        + ", ".join(f"{name} {version}" for name, version in json.loads(row.versions).items())
-        for row in scored.drop_duplicates(["versions", "device", "threads"]).itertuples()
-    ]
+    tracks = conformance.protocol.tracks if conformance else ()
     return render(
         "run.html",
         title=title,
         private=private,
-        counts=cells.status[~cells.outdated].value_counts().to_dict(),
+        conformance=conformance,
+        asks={track.name: track.asks for track in tracks},
+        **_ranking_values(rankings, cells),
+        counts=current.status.value_counts().to_dict(),
+        attacks=current.attack[~current.oracle_tuned].nunique(),
         false_recovered=int(scored.false_recovered.sum()),
         decoys=int(scored.decoys.sum()),
-        attacks=cells.attack[~cells.outdated & ~cells.oracle_tuned].nunique(),
-        hero=max(blind, key=lambda cell: cell["recovered"], default=None),
-        columns=columns,
-        rows=rows,
-        filters={key: list(dict.fromkeys(summary[key])) for key in NAMES} | {"n": sizes},
-        conformance=conformance,
-        asks={track.name: track.asks for track in conformance.protocol.tracks}
-        if conformance
-        else {},
-        tracks=tracks,
-        baselines=list(dict.fromkeys(each.baseline for each in rankings if each.baseline)),
-        marks=marks(rankings) + cut_short(cells),
-        unranked=unranked(cells),
-        ranking_header=HEADER,
         few_controls=int(scored.few_controls.eq(True).sum()),
         near_copies=int(scored.near_copies.fillna(0).max()) if len(scored) else 0,
+        **_leaderboard_values(summary, pictured),
         sections=sections,
-        galleries=galleries,
-        pictures_left_out=left_out,
-        problems=cells[(cells.status != "ok") | cells.reason.notna()]
-        .sort_values("status", key=lambda s: s == "skipped", kind="stable")
-        .to_dict("records"),
-        cast=cast,
         first_figures=FIRST_FIGURES,
-        machines=machines,
+        hero=max(showcases, key=itemgetter("recovered"), default=None),
+        galleries=galleries,
+        pictures_left_out=pictures_left_out,
+        problems=_problems(cells),
+        components=components,
+        machines=_machines(scored),
     )

@@ -12,11 +12,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-MARK = "trainrecon-"  # starts the name of each exported figure
+FILE_PREFIX = "trainrecon-"  # starts the name of each exported figure
 AUTHOR = "drawn by trainrecon"  # in each one's metadata, so that only ours are deleted
 MOST_ATTACKS = 12  # in a panel
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c6d31"]
-COLOURS += ["#6a3d9a", "#999999", "#b2182b", "#8fae1b"]
+COLOURS = [
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#333333", "#8c6d31", "#6a3d9a", "#999999", "#b2182b", "#8fae1b"),
+]
 MARKERS = "osD^vPX*"
 STYLE: Any = {
     "text.parse_math": False,  # a label such as $_{ is text
@@ -36,7 +38,7 @@ STYLE: Any = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class PanelPlan:
     """A panel before it is drawn. `title` names its cells, and `draw` gives what they show."""
 
     title: str
@@ -46,6 +48,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class Panel:
+    """A drawn panel: its file name, its caption, and its picture in two formats."""
+
     name: str
     title: str
     finding: str
@@ -57,19 +61,21 @@ def is_our_figure(path: Path) -> bool:
     return path.is_file() and AUTHOR.encode() in path.read_bytes()
 
 
-def short(text: str, width: int) -> str:
+def shorten(text: str, width: int) -> str:
+    """Cut the middle out of a text that is longer than `width`."""
     return text if len(text) <= width else f"{text[: width // 2]}…{text[-(width // 2 - 1) :]}"
 
 
 def listed(noun: str, values: Iterable[int]) -> str:
-    """As in "seeds 0, 1, 2"."""
+    """Name some numbers, as in "seeds 0, 1, 2", or count them if they are many."""
     found = sorted(set(values))
     if len(found) > 6:
         return f"{len(found)} {noun}s"
-    return f"{noun}{'s' * (len(found) > 1)} {', '.join(map(str, found))}"
+    return f"{noun} {found[0]}" if len(found) == 1 else f"{noun}s {', '.join(map(str, found))}"
 
 
-def look(index: int) -> dict[str, Any]:
+def line_style(index: int) -> dict[str, Any]:
+    """Return the colour and marker of the series with that index."""
     return {
         "color": COLOURS[index % len(COLOURS)],
         "marker": MARKERS[(index + index // 8) % 8],
@@ -78,12 +84,13 @@ def look(index: int) -> dict[str, Any]:
     }
 
 
-def blind(rows: pd.DataFrame) -> pd.DataFrame:
+def weights_only(rows: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows of attacks that were given nothing but the weights."""
     return rows[~rows.oracle_tuned & (rows.knowledge == "weights")]
 
 
-class Looks:
-    """An attack looks the same in every panel, and the best ones have colours of their own."""
+class AttackStyles:
+    """Gives an attack one style in every panel. The best ones have colours of their own."""
 
     def __init__(self, summary: pd.DataFrame) -> None:
         shares = (summary.recovered / summary.n).groupby([summary.variant, summary.attack]).mean()
@@ -91,39 +98,42 @@ class Looks:
         self._order = list(dict.fromkeys(order.index.get_level_values("attack")))
 
     def series(self, rows: pd.DataFrame) -> list[tuple[pd.DataFrame, dict[str, Any]]]:
-        """The best attacks' rows, each with its style. A sweep has a figure of its own."""
+        """Pair the best attacks' rows with their styles. A sweep has a figure of its own."""
         rows = rows if rows.variant.all() else rows[~rows.variant]
         best = rows.groupby("attack").recovered.mean().nlargest(MOST_ATTACKS).index
         series = []
         for attack in sorted(best, key=self._order.index):
             own = rows[rows.attack == attack]
-            apart = not len(blind(own))
-            style = {"gid": attack + " *" * apart, "linestyle": ":" if apart else "-"}
-            series.append((own, look(self._order.index(attack)) | style))
+            if weights_only(own).empty:
+                style = {"gid": f"{attack} *", "linestyle": ":"}
+            else:
+                style = {"gid": attack, "linestyle": "-"}
+            series.append((own, line_style(self._order.index(attack)) | style))
         return series
 
 
-def plot(title: str, cells: pd.DataFrame, draw: Callable[[Axes], str | None]) -> Plan:
-    """One pair of axes. The legend goes under them, and the figure grows to hold it."""
+def plot(title: str, cells: pd.DataFrame, draw: Callable[[Axes], str | None]) -> PanelPlan:
+    """Plan a panel with one pair of axes. The figure grows to hold the legend under them."""
 
     def with_legend(figure: Figure) -> str | None:
         axes = figure.add_subplot()
         finding = draw(axes)
         handles = [line for line in axes.lines if line.get_gid()]
-        labels = [short(str(line.get_gid()), 28) for line in handles]
+        labels = [shorten(str(line.get_gid()), 28) for line in handles]
         below = 0.55 + 0.155 * max(3, (len(handles) + 1) // 2)
         height = 2.85 + below
         figure.set_size_inches(4.2, height)
         axes.set_position((0.135, below / height, 0.83, 2.45 / height))
-        axes.set_title("\n".join(textwrap.wrap(short(title, 90), 46)))
+        axes.set_title("\n".join(textwrap.wrap(shorten(title, 90), 46)))
         anchor = (0.5, (below - 0.42) / height)
         figure.legend(handles, labels, loc="upper center", ncols=2, bbox_to_anchor=anchor)
         return finding
 
-    return Plan(title, cells, with_legend)
+    return PanelPlan(title, cells, with_legend)
 
 
-def drawn(name: str, plan: Plan) -> Panel:
+def render_panel(name: str, plan: PanelPlan) -> Panel:
+    """Draw a planned panel as PNG and PDF."""
     figure = Figure()
     finding = plan.draw(figure)
     png, pdf = io.BytesIO(), io.BytesIO()
@@ -131,4 +141,4 @@ def drawn(name: str, plan: Plan) -> Panel:
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Author": AUTHOR})
     safe = re.sub(r"[^A-Za-z0-9]+", "-", f"{name} {plan.title}")[:100].strip("-")
     title = f"{plan.title} · {listed('seed', plan.cells.seed)}"
-    return Panel(MARK + safe, title, finding or "", png.getvalue(), pdf.getvalue())
+    return Panel(FILE_PREFIX + safe, title, finding or "", png.getvalue(), pdf.getvalue())

@@ -1,78 +1,44 @@
 """Who won: attacks with the same knowledge, compared on the cells that they share."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from bench.report.comparing import Field, Mean, fields
-from bench.report.eligibility import spelt
-from bench.report.merge import KINDS, SETTING, baseline_of, ended
+from bench.report.comparing import Comparison, Mean, comparisons
+from bench.report.summary import ended
+from bench.storage.ranks import merit, rank
+from bench.storage.schemas import KINDS
 
-HEADER = ["rank", "attack", "recovered", "95% interval", "false", "SSIM", "seconds", "lead", "p"]
-HEADER += ["skipped or failed"]
-KNOWS = {
-    "weights": "the weights alone",
-    "initial-weights": "the initial weights too",
-    "public-images": "public images",
-}
-VICTIM = [key for key in SETTING if key != "seed"]
-MOST_PARTS = 4  # comparisons without ranks, for one kind of knowledge
-ZEROS, PUBLISHED = "*", "§"
-ZEROS_NOTE = f"{ZEROS} This mean counts each cell that was skipped or failed as 0."
-PUBLISHED_NOTE = f"{PUBLISHED} From the protocol's published leaderboard, and not run here."
+VICTIM = ["dataset", "victim", "n", "max_candidates"]  # the columns that name one, over its seeds
+SETTING = [*VICTIM, "seed"]
+DEFAULT_BASELINE = "model-inversion"
+MOST_UNRANKED = 4  # comparisons without ranks, for one kind of knowledge
 
 
 @dataclass(frozen=True)
 class Standing:
-    """Means over a ranking's cells. `share`, `false` and `lead` are shares, from 0 to 1."""
+    """An attack's means over a ranking's cells. `share`, `false` and `lead` are from 0 to 1."""
 
     attack: str
-    share: Mean
+    share: Mean  # of the training images that were recovered
     interval: tuple[float, float]
-    false: float
+    false: float  # the same of the decoys
     ssim: float
     seconds: float
     lead: Mean  # over the baseline, if that ran on all the cells
-    missed: int
+    missed: int  # cells that were skipped or failed
     published: bool
 
     @property
-    def score(self) -> tuple[float, float]:
-        return round(self.share.value, 12), round(np.nan_to_num(self.ssim), 12)
-
-
-def _number(value: float, form: str) -> str:
-    return format(value, form) if np.isfinite(value) else ""
-
-
-def _range(ends: tuple[float, float]) -> str:
-    return f"{100 * ends[0]:.1f}–{ends[1]:.1%}" if np.isfinite(ends[0]) else ""
-
-
-def _lead(lead: Mean) -> str:
-    low, high = (100 * end for end in lead.between(-1, 1))
-    ends = f" ({low:+z.1f} to {high:+z.1f})"
-    return _number(100 * lead.value, "+z.1f") + ends * (lead.error > 0)
-
-
-def _p(p: float) -> str:
-    return "< 0.001" if p < 0.001 else _number(p, ".2g")
-
-
-def _gap(lead: Mean, other: object) -> str:
-    test = f" (paired t-test, p {'= ' * (lead.p >= 0.001)}{_p(lead.p)})"
-    return (
-        f"{abs(100 * lead.value):.1f} points {'more' if lead.value >= 0 else 'less'} than {other}"
-        + test * bool(np.isfinite(lead.p))
-    )
+    def merit(self) -> tuple[float, float]:
+        return merit(self.share.value, self.ssim)
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Unless `ranked`, it only compares, on the part of the grid that some attack ran on."""
+    """Attacks, best first. Unless `ranked`, it only compares them on a part of the grid."""
 
     track: str | None
     knowledge: str
@@ -81,150 +47,89 @@ class Ranking:
     seeds: int  # the fewest that a victim has
     baseline: str | None
     standings: list[Standing]
-    over_second: Mean
+    over_second: Mean  # the best attack's lead
 
     @property
     def ranks(self) -> list[float]:
-        """Equal scores share a rank."""
-        scores = [each.score for each in self.standings]
-        return [scores.index(score) + 1 if self.ranked else np.nan for score in scores]
-
-    @property
-    def lines(self) -> list[list[str]]:
-        """The table under `HEADER`."""
-        return [
-            [
-                _number(rank, ".0f"),
-                each.attack + f" {PUBLISHED}" * each.published,
-                f"{each.share.value:.1%}",
-                _range(each.interval),
-                _number(each.false, ".1%"),
-                _number(each.ssim, ".2f") + ZEROS * bool(each.missed and np.isfinite(each.ssim)),
-                _number(each.seconds, ".1f"),
-                _lead(each.lead),
-                _p(each.lead.p),
-                str(each.missed),
-            ]
-            for rank, each in zip(self.ranks, self.standings, strict=True)
-        ]
-
-    @property
-    def _given(self) -> str:
-        return f"Given {KNOWS.get(self.knowledge, self.knowledge)}"
-
-    @property
-    def _where(self) -> str:
-        return f"{self.cells} shared cell{'s' * (self.cells > 1)}"
-
-    @property
-    def heading(self) -> str:
-        return f"{self._given}, on {self._where}" + ": a part, so no ranks" * (not self.ranked)
-
-    @property
-    def title(self) -> str:
-        """Short, for a line of a narrow table."""
-        given = KNOWS.get(self.knowledge, self.knowledge)
-        return f"{self.track}: given {given}" if self.track and self.ranked else self.heading
-
-    @property
-    def sentence(self) -> str:
-        best, *others = self.standings
         if not self.ranked:
-            return f"{self.heading}."
-        if not best.share.value:
-            return f"{self._given}, no attack recovered an image, over {self._where}."
-        level = [each.attack for each in others if each.score[0] == best.score[0]]
-        role = f"is level with {', '.join(level)}" if level else "is best"
-        ends = _range(best.interval)
-        text = (
-            f"{self._given}, {best.attack} {role if others else 'is the only attack'}: it recovers "
-            f"{best.share.value:.1%} of the training images{f' ({ends})' * bool(ends)}, "
-            f"over {self._where}."
-        )
-        gaps = []
-        if others and not level and others[0].attack != self.baseline:
-            gaps.append(_gap(self.over_second, others[0].attack))
-        if np.isfinite(best.lead.value):
-            gaps.append(_gap(best.lead, self.baseline))
-        text += f" That is {', and '.join(gaps)}." * bool(gaps)
-        return text + " A victim with one seed allows no interval or test." * (self.seeds == 1)
+            return [np.nan] * len(self.standings)
+        merits = [each.merit for each in self.standings]
+        return rank(pd.DataFrame(merits, columns=["recovered", "ssim_mean"])).tolist()
 
 
-def cut_short(cells: pd.DataFrame) -> list[str]:
-    """How much of its published length each attack ran, where its diagnostics say less than all."""
-    lengths = []
-    for attack, texts in cells[~cells.outdated & ~cells.variant].groupby("attack").diagnostics:
-        shares = (json.loads(text).get("published_share") for text in texts.dropna().unique())
-        known = sorted(share for share in shares if isinstance(share, int | float))
-        if known and known[0] < 1:
-            ends = dict.fromkeys(f"{100 * share:.3g}%" for share in (known[0], known[-1]))
-            lengths.append(f"{attack} {' to '.join(ends)}")
-    return [f"Share of the published length that was run: {'; '.join(lengths)}."] * bool(lengths)
+def _baseline_label(cells: pd.DataFrame, chosen: str | None) -> str | None:
+    """Return the chosen attack's label here, or else that of the strongest model inversion."""
+    if chosen:
+        fitting = (cells.attack == chosen) | (cells.stored_label == chosen)
+    else:
+        fitting = cells.attack_name == DEFAULT_BASELINE
+    return cells[fitting].groupby("attack").recovered.sum().idxmax() if fitting.any() else None
 
 
-def marks(rankings: Sequence[Ranking]) -> list[str]:
-    """What the marks in their tables mean."""
-    standings = [each for ranking in rankings for each in ranking.standings]
-    zeros, published = any(e.missed for e in standings), any(e.published for e in standings)
-    return [ZEROS_NOTE] * zeros + [PUBLISHED_NOTE] * published
-
-
-def _once(cells: pd.DataFrame) -> pd.DataFrame:
-    """A dataset, victim or attack that has several labels counts once, under its first."""
-    for kind in KINDS:
-        same = cells[f"{kind}_digest"] + ("" if kind == "dataset" else spelt(cells, kind))
-        if kind == "attack":
-            same += cells.max_candidates.astype(str) + cells.variant.astype(str)
-        cells = cells.assign(**{kind: cells.groupby(same)[kind].transform("first")})
+def _without_aliases(cells: pd.DataFrame) -> pd.DataFrame:
+    """Count a dataset, victim or attack that has several labels once, under its first."""
+    identity = {
+        "dataset": ["dataset_digest"],
+        "victim": ["victim_digest", "victim_options"],
+        "attack": ["attack_digest", "attack_options", "max_candidates", "variant"],
+    }
+    cells = cells.assign(**{k: cells.groupby(identity[k])[k].transform("first") for k in KINDS})
     scored_first = cells.sort_values("status", key=lambda status: status != "ok", kind="stable")
     return scored_first.drop_duplicates([*SETTING, "attack"]).sort_index()
 
 
-def _standing(attack: str, own: pd.DataFrame, baseline: pd.Series | None) -> Standing:
-    share, victims = Mean.of(own.share), own.groupby(level=VICTIM)
+def _standing(attack: str, cells: pd.DataFrame, baseline: pd.Series | None) -> Standing:
+    """Average an attack's cells, which are indexed by `SETTING`, as the baseline's shares are."""
+    share, victims = Mean.of(cells.share), cells.groupby(level=VICTIM)
     weights = 1 / (victims.ngroups * victims.share.transform("size"))
-    images = 1 / (weights**2 / own.index.get_level_values("n")).sum()
-    lead = own.share - (np.nan if baseline is None else baseline.reindex(own.index))
+    effective_images = 1 / (weights**2 / cells.index.get_level_values("n")).sum()
+    lead = cells.share - (np.nan if baseline is None else baseline.reindex(cells.index))
     return Standing(
-        attack,
-        share,
-        share.as_share(images),
-        own.false_recovered.sum() / (own.decoys.sum() or np.nan),
-        victims.ssim_mean.mean().mean(),
-        own.attack_seconds.mean(),
-        Mean.of(lead) if lead.notna().all() else Mean(np.nan),
-        int((own.status != "ok").sum()),
-        bool(own.published.all()),
+        attack=attack,
+        share=share,
+        interval=share.share_interval(effective_images),
+        false=cells.false_recovered.sum() / (cells.decoys.sum() or np.nan),
+        ssim=victims.ssim_mean.mean().mean(),
+        seconds=cells.attack_seconds.mean(),
+        lead=Mean.of(lead) if lead.notna().all() else Mean(np.nan),
+        missed=int((cells.status != "ok").sum()),
+        published=bool(cells.published.all()),
     )
 
 
-def _in_part(cells: pd.DataFrame, track: str | None, chosen: str | None) -> Iterator[Ranking]:
-    """In a track, only the attacks that have every one of its cells are ranked."""
-    baseline = baseline_of(cells, chosen)
+def _rankings_in(track: str | None, cells: pd.DataFrame, chosen: str | None) -> Iterator[Ranking]:
+    """Rank one track's cells, or those in none. In a track, a rank takes every one of its cells."""
+    baseline = _baseline_label(cells, chosen)
     attacks = {name: rows.set_index(SETTING) for name, rows in cells.groupby("attack", sort=False)}
+    baseline_shares = attacks[baseline].share if baseline else None
 
-    def ranking(knowledge: str, field: Field) -> Ranking:
-        own = {name: attacks[name][attacks[name].index.isin(field.cells)] for name in field.attacks}
-        shares = attacks[baseline].share if baseline else None
+    def ranking(knowledge: str, comparison: Comparison) -> Ranking:
+        shared = {
+            name: attacks[name][attacks[name].index.isin(comparison.cells)]
+            for name in comparison.attacks
+        }
         standings = [
-            _standing(n, rows, None if n == baseline else shares) for n, rows in own.items()
+            _standing(name, rows, None if name == baseline else baseline_shares)
+            for name, rows in shared.items()
         ]
-        standings.sort(key=lambda each: each.score, reverse=True)
-        best, second = (own[each.attack].share for each in (standings * 2)[:2])
+        standings.sort(key=lambda each: each.merit, reverse=True)
+        best = shared[standings[0].attack].share
+        second = shared[standings[1].attack].share if len(standings) > 1 else best
         seeds = int(best.groupby(level=VICTIM).size().min())
-        gap = Mean.of(best - second.reindex(best.index))
-        return Ranking(track, knowledge, field.ranked, len(best), seeds, baseline, standings, gap)
+        lead = Mean.of(best - second.reindex(best.index))
+        ranked = comparison.ranked
+        return Ranking(track, knowledge, ranked, len(best), seeds, baseline, standings, lead)
 
     for knowledge in sorted(set(cells.knowledge), key=lambda kind: (kind != "weights", kind)):
         names = cells.attack[(cells.knowledge == knowledge) & ~cells.variant].unique()
-        ran = {name: frozenset(attacks[name].index) for name in names}
-        found = list(fields(ran, cells.track_size.max() if track else None))
-        parts = [field for field in found if not field.ranked][:MOST_PARTS]
-        yield from (ranking(knowledge, field) for field in found if field.ranked or field in parts)
+        ran_on = {name: frozenset(attacks[name].index) for name in names}
+        found = list(comparisons(ran_on, cells.track_size.max() if track else None))
+        unranked = [each for each in found if not each.ranked][:MOST_UNRANKED]
+        yield from (ranking(knowledge, each) for each in found if each.ranked or each in unranked)
 
 
 def rankings(cells: pd.DataFrame, baseline: str | None = None) -> list[Ranking]:
-    """Those of each track, and then those of the cells that are in none.
+    """List the rankings of each track, and then those of the cells that are in none.
 
     A skip or a failure counts as nothing recovered. Cells that are pending, outdated, or one of
     several sets of options are left out.
@@ -233,19 +138,7 @@ def rankings(cells: pd.DataFrame, baseline: str | None = None) -> list[Ranking]:
     cells = cells.assign(share=cells.recovered / cells.n)
     parts = sorted(cells.groupby(cells.track.fillna(""), sort=False), key=lambda part: not part[0])
     return [
-        each for track, part in parts for each in _in_part(_once(part), track or None, baseline)
+        ranking
+        for track, part in parts
+        for ranking in _rankings_in(track or None, _without_aliases(part), baseline)
     ]
-
-
-def unranked(cells: pd.DataFrame) -> list[str]:
-    """Why some rows have no rank."""
-    notes = []
-    if count := cells.outdated.sum():
-        notes.append(f"{count} cell(s) are outdated, and are in no ranking, mean or figure.")
-    if labels := list(cells.attack[cells.variant & ~cells.oracle_tuned].unique()):
-        named = "; ".join(labels[:6]) + f"; and {len(labels) - 6} more" * (len(labels) > 6)
-        notes.append(
-            "To rank several sets of one attack's options would be tuning on the truth, so these "
-            f"have no rank: {named}. Choose one set on other seeds, and run it alone."
-        )
-    return notes

@@ -12,23 +12,27 @@ from bench.pipeline.weights import Weights
 from bench.planning.catalog import Catalog, Component
 from bench.planning.grid import Choice
 from bench.planning.plan import knowledge_of
-from bench.running.messages import Conditions, Outcome
+from bench.running.messages import Conditions, JobResult
 from bench.running.sandbox import require_process_groups
-from bench.running.sandbox_pool import BETWEEN_RUNS, Loan
+from bench.running.sandbox_pool import SECONDS_BETWEEN_RUNS, SandboxLease
 
-SAMPLES = 6
-VICTIM = {"width": 48, "stop_loss": 0.01, "max_steps": 300}
-# Sides that differ, and budgets that are odd, catch the commonest assumptions.
+TRAINING_IMAGES = 6
+VICTIM_OPTIONS = {"width": 48, "stop_loss": 0.01, "max_steps": 300}
+# A title, a victim, a shape, classes and a budget. Sides that differ, and budgets that are odd,
+# catch the commonest assumptions.
 CASES = [
     ("mlp, grey 1x14x14", "mlp", (1, 14, 14), 2, 12),
     ("mlp-bias, colour 3x12x16, 3 classes", "mlp-bias", (3, 12, 16), 3, 7),
     ("cnn, colour 3x12x12", "cnn", (3, 12, 12), 2, 5),
 ]
 RANGE_SLACK = 1e-4
+TRAINING_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Finding:
+    """What came of one case."""
+
     case: str
     verdict: str  # ok, skipped or FIX
     detail: str
@@ -36,24 +40,28 @@ class Finding:
 
 
 def _blobs(shape: tuple[int, int, int], classes: int) -> Samples:
+    """Make a training set of random blocks."""
     channels, height, width = shape
     coarse = np.random.default_rng(0).random(
-        (SAMPLES, channels, height // 2, width // 2), np.float32
+        (TRAINING_IMAGES, channels, height // 2, width // 2), np.float32
     )
-    numbers = np.arange(SAMPLES)
+    numbers = np.arange(TRAINING_IMAGES)
     return Samples(coarse.repeat(2, 2).repeat(2, 3), numbers % classes, numbers)
 
 
-def _judge(case: str, first: Outcome, second: Outcome) -> Finding:
+def _judge(case: str, first: JobResult, second: JobResult) -> Finding:
+    """Judge two runs of an attack on one victim."""
     if first.status == "skipped":
         return Finding(case, "skipped", first.reason or "")
     if not (first.record and second.record):
         bad = second if first.record else first
-        advice = "; set fewer steps in a table, or raise --timeout" * (bad.status == "timeout")
-        return Finding(case, "FIX", f"{bad.reason}{advice}", bad.log)
+        detail = str(bad.reason)
+        if bad.status == "timeout":
+            detail += "; set fewer steps in a table, or raise --timeout"
+        return Finding(case, "FIX", detail, bad.log)
     candidates = first.record.arrays["candidates"]
     astray = np.abs(candidates - 0.5) > 0.5 + RANGE_SLACK
-    if astray.any() and not first.record.facts["unbounded"]:
+    if astray.any() and not first.record.metadata["unbounded"]:
         found = f"{candidates.min():.3g} to {candidates.max():.3g}"
         return Finding(
             case, "FIX", f"pixels are out of range ({found}): clamp them to target.bounds"
@@ -70,27 +78,29 @@ def _judge(case: str, first: Outcome, second: Outcome) -> Finding:
     )
 
 
-def _briefly(attack: Component, catalog: Catalog) -> Component:
+def _shortened(attack: Component, catalog: Catalog) -> Component:
+    """Give an attack its own options for a quick check, unless the user set any."""
     if attack.given == "{}":
         return catalog.component("attack", attack.name, attack.instance().check_options)
     return attack
 
 
 def check(attack: Choice, catalog: Catalog, timeout: float) -> Iterator[Finding]:
+    """Run an attack twice on each tiny victim, and yield what is found."""
     require_process_groups()
-    component, knowledge = _briefly(attack.component, catalog), knowledge_of(attack)
+    component, knowledge = _shortened(attack.component, catalog), knowledge_of(attack)
     with contextlib.ExitStack() as stack:
-        loan = Loan()
-        stack.callback(loan.give_back, BETWEEN_RUNS)
+        lease = SandboxLease()
+        stack.callback(lease.release, SECONDS_BETWEEN_RUNS)
 
-        def run(job: Job, seconds: float) -> Outcome:
-            return loan.sandbox.run(
+        def run(job: Job, seconds: float) -> JobResult:
+            return lease.sandbox.run(
                 job, Conditions("cpu", 1, seconds, None), lambda _: None, lambda: False
             )
 
         for case, name, shape, classes, budget in CASES:
-            victim, data = catalog.component("victim", name, VICTIM), _blobs(shape, classes)
-            training = run(TrainJob(victim, data, data, classes, 0), 120)
+            victim, data = catalog.component("victim", name, VICTIM_OPTIONS), _blobs(shape, classes)
+            training = run(TrainJob(victim, data, data, classes, 0), TRAINING_SECONDS)
             if not (record := training.record):
                 raise RuntimeError(f"could not train the victim: {training.reason}\n{training.log}")
             initial = record.under("initial/") if knowledge == "initial-weights" else {}

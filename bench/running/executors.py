@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from bench.errors import InputError, describe
 from bench.pipeline.jobs import Job, Progress
-from bench.running.messages import Conditions, Outcome
-from bench.running.sandbox_pool import BETWEEN_RUNS, Loan, close_idle
+from bench.running.messages import Conditions, JobResult
+from bench.running.sandbox_pool import SECONDS_BETWEEN_RUNS, SandboxLease, close_idle
 
 IDLE_SECONDS = 5  # a worker closes a sandbox that has had no job for so long
 CONNECT_SECONDS = 10
@@ -19,12 +19,12 @@ CONNECT_SECONDS = 10
 
 class Executor(Protocol):
     def slots(self) -> int:
-        """How many jobs it can work on at once."""
+        """Return how many jobs it can work on at once."""
 
     def submit(self, job: Job, progress: Progress, done: Callable[[Any], None]) -> None:
         """Start a job; `done` gets its future, on any thread."""
 
-    def outcome(self, future: Any) -> Outcome: ...
+    def result(self, future: Any) -> JobResult: ...
 
     def close(self) -> None: ...
 
@@ -36,24 +36,24 @@ class LocalWorkers:
         self._conditions, self._workers = conditions, workers
         self._threads = ThreadPoolExecutor(workers)
         self._closing = threading.Event()
-        self._free: queue.LifoQueue[Loan] = queue.LifoQueue()
+        self._free: queue.LifoQueue[SandboxLease] = queue.LifoQueue()
         for _ in range(workers):
-            self._free.put(Loan())
+            self._free.put(SandboxLease())
 
     def slots(self) -> int:
         return self._workers
 
-    def _run(self, job: Job, progress: Progress) -> Outcome:
-        loan = self._free.get()
+    def _run(self, job: Job, progress: Progress) -> JobResult:
+        lease = self._free.get()
         try:
-            return loan.sandbox.run(job, self._conditions, progress, self._closing.is_set)
+            return lease.sandbox.run(job, self._conditions, progress, self._closing.is_set)
         finally:
-            self._free.put(loan)
+            self._free.put(lease)
 
     def submit(self, job: Job, progress: Progress, done: Callable[[Any], None]) -> None:
         self._threads.submit(self._run, job, progress).add_done_callback(done)
 
-    def outcome(self, future: Any) -> Outcome:
+    def result(self, future: Any) -> JobResult:
         return future.result()
 
     def close(self) -> None:
@@ -62,10 +62,11 @@ class LocalWorkers:
         # Waiting sandboxes hold memory, so only a lone one on the CPU waits for the next run.
         waits = self._workers == 1 and self._conditions.device == "cpu"
         while not self._free.empty():
-            self._free.get().give_back(BETWEEN_RUNS if waits else 0)
+            self._free.get().release(SECONDS_BETWEEN_RUNS if waits else 0)
 
 
-def _run_on_worker(job: Job, conditions: Conditions) -> Outcome:
+def _run_on_worker(job: Job, conditions: Conditions) -> JobResult:
+    """Run a job in a sandbox on a Dask worker, until it ends or its task is cancelled."""
     from distributed import get_worker
 
     worker = get_worker()
@@ -75,23 +76,23 @@ def _run_on_worker(job: Job, conditions: Conditions) -> Outcome:
         task = worker.state.tasks.get(key)
         return task is None or task.state == "cancelled" or worker.status.name.startswith("clos")
 
-    loan = Loan()
+    lease = SandboxLease()
     try:
-        return loan.sandbox.run(job, conditions, lambda share: None, cancelled)
+        return lease.sandbox.run(job, conditions, lambda share: None, cancelled)
     finally:
-        loan.give_back(IDLE_SECONDS)
+        lease.release(IDLE_SECONDS)
 
 
 def require_dask() -> None:
     if not find_spec("distributed"):
-        raise InputError(
-            "--scheduler needs Dask: install trainrecon with its extra, "
-            'as in pip install ".[cluster]"'
-        )
+        raise InputError('--scheduler needs Dask: pip install "trainrecon[cluster]"')
 
 
 class Cluster:
-    """Jobs and results travel inside the tasks, so losing a worker loses only its running job."""
+    """Runs jobs on a Dask cluster.
+
+    They travel inside the tasks, so a lost worker loses only one.
+    """
 
     def __init__(self, conditions: Conditions, scheduler: str) -> None:
         from distributed import Client
@@ -116,12 +117,12 @@ class Cluster:
         self._futures.add(future)
         future.add_done_callback(done)
 
-    def outcome(self, future: Any) -> Outcome:
+    def result(self, future: Any) -> JobResult:
         try:
             # A worker may die holding a finished result, which the cluster then computes again.
             return future.result()
         except Exception as error:
-            return Outcome("failed", reason=f"the cluster could not run it: {describe(error)}")
+            return JobResult("failed", reason=f"the cluster could not run it: {describe(error)}")
         finally:
             self._futures.discard(future)
             future.release()
@@ -131,10 +132,3 @@ class Cluster:
             self._client.cancel(list(self._futures))
             self._client.run(close_idle, on_error="ignore")
         self._client.close()
-
-
-def start_executor(conditions: Conditions, workers: int | None, scheduler: str | None) -> Executor:
-    """The cluster at `scheduler` if there is one, else workers on this machine."""
-    if scheduler:
-        return Cluster(conditions, scheduler)
-    return LocalWorkers(conditions, workers or 1)

@@ -1,8 +1,11 @@
-"""What a sandbox and its owner say to each other."""
+"""What a sandbox and its owner say to each other.
 
-import pickle
+The owner sends a job, its `Conditions` and the working folder. The sandbox answers with the share
+that is done, from time to time, then with a `JobResult`, and last with an `Exit`.
+"""
+
 from dataclasses import dataclass, field
-from typing import IO, Literal
+from typing import Literal
 
 from bench.storage.store import Record
 
@@ -18,8 +21,8 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`log` is what the job printed, a traceback included. `reads` are a plugin's files."""
+class JobResult:
+    """How a job ended. `log` is what it printed, and `reads` are the files that a plugin read."""
 
     status: Literal["ok", "skipped", "failed", "timeout"]
     record: Record | None = None
@@ -28,15 +31,8 @@ class Outcome:
     reads: dict[str, str | None] = field(default_factory=dict)
 
 
-def send(stream: IO[bytes], message: object) -> None:
-    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    stream.write(len(payload).to_bytes(8))
-    stream.write(payload)
-    stream.flush()
+@dataclass(frozen=True)
+class Exit:
+    """Says that a job is over, and that the sandbox can take another. `code` is its process's."""
 
-
-def receive(stream: IO[bytes]) -> bytes | None:
-    """The next message, still pickled; None once the other side has gone."""
-    size = int.from_bytes(stream.read(8))
-    payload = stream.read(size)
-    return payload if size and len(payload) == size else None
+    code: int

@@ -1,7 +1,7 @@
 """Carries cells through training, exposure, attack and scoring, storing each step as it ends."""
 
 import queue
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,22 +9,24 @@ from typing import Any, Literal
 
 from bench.pipeline.jobs import AttackJob, ExposeJob, Job, ScoreJob, TrainJob
 from bench.pipeline.weights import Weights
-from bench.planning.plan import Cell, Setting, exposure_key, score_key
-from bench.planning.reads import outdated
+from bench.planning.plan import Cell, Setting
+from bench.planning.reads import load_current, reads_changed
 from bench.running.executors import Executor
 from bench.running.ledger import Ledger
-from bench.running.messages import Outcome
+from bench.running.messages import JobResult
 from bench.storage.store import Record, Store
 from bench.storage.victims import load_victim, save_victim
 from bench.terminal import Display, warn
 
-TICK = 0.25  # seconds between chances to rewrite the tables while jobs run
+POLL_SECONDS = 0.25  # between chances to rewrite the tables while jobs run
 
 
 @dataclass(frozen=True, eq=False)
 class _Task:
-    """Training and exposure serve all of a setting's cells. Cells that differ only in label share
-    the rest.
+    """One stage, and the cells that it serves.
+
+    Training and exposure serve all of a setting's cells. An attack and its scoring serve those that
+    differ only in their labels.
     """
 
     stage: Literal["train", "expose", "attack", "score"]
@@ -32,9 +34,9 @@ class _Task:
 
 
 def _grouped(cells: Sequence[Cell], key: Callable[[Cell], str]) -> list[list[Cell]]:
-    groups: dict[str, list[Cell]] = {}
+    groups = defaultdict(list)
     for cell in cells:
-        groups.setdefault(key(cell), []).append(cell)
+        groups[key(cell)].append(cell)
     return list(groups.values())
 
 
@@ -43,180 +45,202 @@ def restore(cells: Sequence[Cell], store: Store, ledger: Ledger) -> list[Cell]:
 
     A cell is stored only if its victim, candidates and picture are whole too, so damage is mended.
     """
-    whole_victim = cache(lambda key: load_victim(store, key) is not None)
+    victim_is_whole = cache(lambda key: load_victim(store, key) is not None)
+
+    def stored_scores(cell: Cell) -> Record | None:
+        if refusal := cell.setting.refusal:
+            return Record(refusal)
+        scores = load_current(store, "scores", cell.score_key, cell)
+        if not (scores and victim_is_whole(cell.setting.key)):
+            return None
+        if "status" in scores.metadata:  # it was skipped, so it has no candidates
+            return scores
+        whole = store.load("candidates", cell.key) and ledger.has_picture(cell, scores)
+        return scores if whole else None
+
     pending = []
     for cell in cells:
-        if refusal := cell.setting.refusal:
-            ledger.add(cell, Record(refusal))
-            continue
-        scores = store.load("scores", score_key(cell))
-        whole = scores and not outdated(scores.facts, cell) and whole_victim(cell.setting.key)
-        if scores and whole and "status" not in scores.facts:
-            whole = store.load("candidates", cell.key) and ledger.has_picture(cell, scores)
-        if scores and whole:
+        if scores := stored_scores(cell):
             ledger.add(cell, scores)
         else:
             pending.append(cell)
     return pending
 
 
-def forget_outdated(cells: Sequence[Cell], store: Store) -> None:
-    """Remove the records that a change to a plugin's files has outdated, under the same keys."""
-    places = {("victims", cell.setting.key): cell for cell in cells}
-    places |= {("candidates", cell.key): cell for cell in cells}
-    for place, cell in places.items():
-        if not (cell.attack.component.built_in and cell.setting.victim.component.built_in):
-            record = store.load(*place)
-            if record and outdated(record.facts, cell):
-                store.path(*place).unlink()
+def forget_changed_reads(cells: Sequence[Cell], store: Store) -> None:
+    """Remove the records that a plugin made from files which have changed, under the same keys."""
+    victims = {
+        cell.setting.key: cell for cell in cells if not cell.setting.victim.component.built_in
+    }
+    for key, cell in victims.items():
+        if (record := store.load("victims", key)) and reads_changed(record, cell):
+            store.path("exposures", cell.setting.exposure_key).unlink(missing_ok=True)
+            store.path("victims", key).unlink()
+    for cell in cells:
+        if (record := store.load("candidates", cell.key)) and reads_changed(record, cell):
+            store.path("candidates", cell.key).unlink()
+
+
+def _weights(setting: Setting, victim: Record, with_start: bool) -> Weights:
+    return Weights(
+        setting.victim.component,
+        setting.pool.input_shape,
+        len(setting.pool.classes),
+        victim.under("trained/"),
+        victim.under("initial/") if with_start else {},
+    )
+
+
+def _train_job(setting: Setting) -> Job:
+    split, classes = setting.split, len(setting.pool.classes)
+    return TrainJob(
+        setting.victim.component, split.members(), split.controls(), classes, setting.seed
+    )
+
+
+def _expose_job(setting: Setting, victim: Record) -> Job:
+    weights, split = _weights(setting, victim, with_start=True), setting.split
+    return ExposeJob(weights, split.members(), split.controls(), victim.under("outputs/"))
+
+
+def _attack_job(cell: Cell, victim: Record) -> Job:
+    setting = cell.setting
+    weights = _weights(setting, victim, with_start=cell.knowledge == "initial-weights")
+    public = setting.split.spare() if cell.knowledge == "public-images" else None
+    return AttackJob(cell.attack.component, weights, setting.pool.bounds, setting.budget, public)
+
+
+def _score_job(setting: Setting, victim: Record, attacked: Record, columns: dict[str, Any]) -> Job:
+    needs_model = len(setting.pool.input_shape) == 1 or "embeddings" in attacked.arrays
+    return ScoreJob(
+        setting.split.members(),
+        setting.split.controls(),
+        setting.pool.classes,
+        victim.under("outputs/"),
+        attacked,
+        columns,
+        _weights(setting, victim, with_start=False) if needs_model else None,
+    )
 
 
 class Runner:
+    """Keeps the executor busy. What follows a task goes to the front, so victims end one by one."""
+
     def __init__(self, store: Store, ledger: Ledger, executor: Executor, display: Display) -> None:
         self.store, self.ledger, self.executor, self.display = store, ledger, executor, display
         self._waiting: deque[_Task] = deque()
         self._ended: queue.SimpleQueue[tuple[_Task, Any]] = queue.SimpleQueue()
-        self._victim: tuple[str, Record | None] = ("", None)
-        self._victim_facts: dict[str, dict[str, Any]] = {}
-        self._exposures: dict[str, dict[str, Any]] = {}
+        self._last_victim: dict[str, Record] = {}
+        # By a setting's key: what its training and its exposure add to the rows of its cells.
+        self._victim_columns: dict[str, dict[str, Any]] = defaultdict(dict)
 
     def run(self, cells: Sequence[Cell]) -> None:
-        self._waiting.extend(
-            _Task("train", group) for group in _grouped(cells, lambda c: c.setting.key)
-        )
+        groups = _grouped(cells, lambda cell: cell.setting.key)
+        self._waiting.extend(_Task("train", group) for group in groups)
         running = 0
         while self._waiting or running:
             slots = self.executor.slots()
             self.display.waiting_for_workers(not slots)
             while self._waiting and running < max(1, slots):
-                running += self._start(self._waiting.popleft())
+                if self._start(self._waiting.popleft()):
+                    running += 1
             try:
-                task, future = self._ended.get(timeout=TICK)
+                task, future = self._ended.get(timeout=POLL_SECONDS)
             except queue.Empty:
                 pass
             else:
                 running -= 1
                 self.display.end(task)
-                self._finish(task, self.executor.outcome(future))
+                self._finish(task, self.executor.result(future))
             self.ledger.write()
 
-    def _load_victim(self, setting: Setting) -> Record | None:
-        """One victim is kept in memory: a setting's tasks come one after another."""
-        if self._victim[0] != setting.key or self._victim[1] is None:
-            self._victim = (setting.key, load_victim(self.store, setting.key))
-        if victim := self._victim[1]:
-            self._victim_facts[setting.key] = victim.facts
-        return victim
+    def _load_victim(self, key: str) -> Record | None:
+        """Load a stored victim. The last one stays in memory, since its tasks come in a row."""
+        if key not in self._last_victim and (victim := load_victim(self.store, key)):
+            self._last_victim = {key: victim}
+            self._victim_columns[key] |= victim.metadata
+        return self._last_victim.get(key)
 
     def _start(self, task: _Task) -> bool:
-        """Submit the task's job. If the store makes that needless or impossible, queue another."""
-        cell, setting = task.cells[0], task.cells[0].setting
-        victim = self._load_victim(setting)
-        job: Job
+        """Submit the first job that the task's cells still need, and say whether there was one."""
+        cells, cell, setting = task.cells, task.cells[0], task.cells[0].setting
+        victim = self._load_victim(setting.key)
         if victim is None:
-            task = _Task("train", task.cells)
-            split, classes = setting.split, len(setting.pool.classes)
-            job = TrainJob(
-                setting.victim.component, split.members(), split.controls(), classes, setting.seed
-            )
-        elif task.stage == "expose":
-            weights, split = self._weights(setting, victim, initial=True), setting.split
-            job = ExposeJob(weights, split.members(), split.controls(), victim.under("outputs/"))
-        elif task.stage == "train":
-            if stored := self.store.load("exposures", exposure_key(setting)):
-                self._queue_attacks(task.cells, stored.facts)
-            else:
-                self._waiting.appendleft(_Task("expose", task.cells))
+            self._submit(_Task("train", cells), _train_job(setting), setting.title)
+        elif task.stage == "train" and (
+            stored := self.store.load("exposures", setting.exposure_key)
+        ):
+            self._queue_attacks(cells, stored.metadata)
             return False
+        elif task.stage in ("train", "expose"):
+            self._submit(_Task("expose", cells), _expose_job(setting, victim), setting.title)
         elif attacked := self.store.load("candidates", cell.key):
-            task = _Task("score", task.cells)
-            job = self._score_job(cell, victim, attacked)
+            job = _score_job(setting, victim, attacked, self._victim_columns[setting.key])
+            self._submit(_Task("score", cells), job, cell.title)
         else:
-            task = _Task("attack", task.cells)
-            weights = self._weights(setting, victim, initial=cell.knowledge == "initial-weights")
-            public = setting.split.spare() if cell.knowledge == "public-images" else None
-            limits = setting.pool.bounds, setting.budget
-            job = AttackJob(cell.attack.component, weights, *limits, public)
-        title = setting.title if task.stage in ("train", "expose") else cell.title
-        progress = self.display.begin(task, f"{task.stage} {title}")
-        self.executor.submit(job, progress, lambda future: self._ended.put((task, future)))
+            self._submit(_Task("attack", cells), _attack_job(cell, victim), cell.title)
         return True
 
+    def _submit(self, task: _Task, job: Job, title: str) -> None:
+        progress = self.display.begin(task, f"{task.stage} {title}")
+        self.executor.submit(job, progress, lambda future: self._ended.put((task, future)))
+
     def _queue_attacks(self, cells: Sequence[Cell], exposure: dict[str, Any]) -> None:
-        self._exposures[cells[0].setting.key] = exposure
-        groups = _grouped(cells, score_key)
+        self._victim_columns[cells[0].setting.key] |= exposure
+        groups = _grouped(cells, lambda cell: cell.score_key)
         self._waiting.extendleft(_Task("attack", group) for group in reversed(groups))
 
-    @staticmethod
-    def _weights(setting: Setting, victim: Record, initial: bool) -> Weights:
-        return Weights(
-            setting.victim.component,
-            setting.pool.input_shape,
-            len(setting.pool.classes),
-            victim.under("trained/"),
-            victim.under("initial/") if initial else {},
-        )
-
-    def _score_job(self, cell: Cell, victim: Record, attacked: Record) -> ScoreJob:
-        setting = cell.setting
-        needs_model = len(setting.pool.input_shape) == 1 or "embeddings" in attacked.arrays
-        return ScoreJob(
-            setting.split.members(),
-            setting.split.controls(),
-            setting.pool.classes,
-            victim.under("outputs/"),
-            attacked,
-            victim.facts | self._exposures.get(setting.key, {}),
-            self._weights(setting, victim, initial=False) if needs_model else None,
-        )
-
-    def _finish(self, task: _Task, outcome: Outcome) -> None:
-        first, record = task.cells[0], outcome.record
+    def _finish(self, task: _Task, result: JobResult) -> None:
+        """Store what a job made, and queue the stage that follows it."""
+        cell, setting, record = task.cells[0], task.cells[0].setting, result.record
         if task.stage == "expose":
             if record:
-                self.store.save("exposures", exposure_key(first.setting), record)
+                self.store.save("exposures", setting.exposure_key, record)
             else:  # the attacks lose nothing by that
-                warn(f"{first.setting.title}: its exposure is left empty: {outcome.reason}")
-            self._queue_attacks(task.cells, record.facts if record else {})
+                warn(f"{setting.title}: its exposure is left empty: {result.reason}")
+            self._queue_attacks(task.cells, record.metadata if record else {})
         elif record is None:
-            self._finish_badly(task, outcome)
+            self._finish_unscored(task, result)
         elif task.stage == "train":
-            record.facts["victim_reads"] = outcome.reads
-            save_victim(self.store, first.setting.key, record)
+            record.metadata["victim_reads"] = result.reads
+            save_victim(self.store, setting.key, record)
             self._waiting.appendleft(_Task("expose", task.cells))
         elif task.stage == "attack":
-            record.facts.update(self._reads(first, outcome))
-            self.store.save("candidates", first.key, record)
-            if outcome.log:
-                self.ledger.keep_log(first, outcome.log)
+            record.metadata.update(self._reads(cell, result))
+            self.store.save("candidates", cell.key, record)
+            if result.log:
+                self.ledger.keep_log(cell, result.log)
             self._waiting.appendleft(_Task("score", task.cells))
         else:
-            record = self.ledger.keep_picture(list(task.cells), record)
-            self.store.save("scores", score_key(first), record)
-            for cell in task.cells:
-                self._enter(cell, record)
+            record = self.ledger.keep_picture(task.cells, record)
+            self.store.save("scores", cell.score_key, record)
+            for each in task.cells:
+                self._enter(each, record)
 
-    def _reads(self, cell: Cell, outcome: Outcome) -> dict[str, Any]:
-        """An attack's result rests on the files that it read, and on those that its victim did."""
-        victim = self._victim_facts.get(cell.setting.key, {}).get("victim_reads", {})
-        own = {} if cell.attack.component.built_in else outcome.reads
-        return {"victim_reads": victim, "attack_reads": own}
+    def _reads(self, cell: Cell, result: JobResult) -> dict[str, Any]:
+        """List the files that an attack's result rests on: its own, and its victim's."""
+        return {
+            "victim_reads": self._victim_columns[cell.setting.key].get("victim_reads", {}),
+            "attack_reads": {} if cell.attack.component.built_in else result.reads,
+        }
 
-    def _finish_badly(self, task: _Task, outcome: Outcome) -> None:
-        """Only a skip is stored: a failure is tried again by the next run."""
+    def _finish_unscored(self, task: _Task, result: JobResult) -> None:
+        """Enter a skip, a failure or a timeout. Only a skip is stored, and not tried again."""
         stage = {"train": "training: ", "attack": "", "score": "scoring: "}[task.stage]
-        key = task.cells[0].setting.key
-        facts = self._victim_facts.get(key, {}) | self._exposures.get(key, {})
-        facts = facts | {"status": outcome.status, "reason": f"{stage}{outcome.reason}"}
+        reason = f"{stage}{result.reason}"
         for cell in task.cells:
-            if outcome.status == "skipped":
-                facts |= self._reads(cell, outcome)
-                self.store.save("scores", score_key(cell), Record(facts))
-                self._enter(cell, Record(facts))
+            values = self._victim_columns[cell.setting.key] | {
+                "status": result.status,
+                "reason": reason,
+            }
+            if result.status == "skipped":
+                record = Record(values | self._reads(cell, result))
+                self.store.save("scores", cell.score_key, record)
             else:
-                log = self.ledger.keep_log(cell, f"{outcome.log}\n{facts['reason']}\n".lstrip())
-                self._enter(cell, Record(facts | {"log": log}))
+                log = self.ledger.keep_log(cell, f"{result.log}\n{reason}\n".lstrip())
+                record = Record(values | {"log": log})
+            self._enter(cell, record)
 
     def _enter(self, cell: Cell, record: Record) -> None:
         self.ledger.add(cell, record)
-        self.display.finished(cell.title, record.facts)
+        self.display.finished(cell.title, record.metadata)

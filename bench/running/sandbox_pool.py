@@ -5,22 +5,22 @@ import os
 import sys
 import threading
 
-from bench.identity import LIBRARIES, ROOT
+from bench.identity import OUR_PACKAGES, ROOT
 from bench.running.sandbox import Sandbox
 
-BETWEEN_RUNS = 30  # seconds for which a sandbox waits for a script's or a notebook's next run
+SECONDS_BETWEEN_RUNS = 30  # for which a sandbox waits for a script's or a notebook's next run
 _lock = threading.RLock()
-_idle: dict["Loan", threading.Timer] = {}
+_idle: dict["SandboxLease", threading.Timer] = {}
 
 
 def _surroundings() -> object:
-    """What a sandbox takes in when it starts, and would not see change."""
-    files = (file for name in (*LIBRARIES, "bench") for file in (ROOT / name).rglob("*.py"))
+    """Return what a sandbox takes in when it starts, and would not see change."""
+    files = (file for name in OUR_PACKAGES for file in (ROOT / name).rglob("*.py"))
     edited = {file: file.stat().st_mtime_ns for file in files}
     return dict(os.environ), list(sys.path), edited
 
 
-class Loan:
+class SandboxLease:
     """A sandbox for one user at a time: an idle one, if nothing has changed since it started."""
 
     def __init__(self) -> None:
@@ -32,8 +32,8 @@ class Loan:
                 _idle.pop(earlier).cancel()
             self.sandbox: Sandbox = earlier.sandbox if earlier else Sandbox()
 
-    def give_back(self, seconds: float) -> None:
-        """The sandbox is closed unless another loan takes it within that time."""
+    def release(self, seconds: float) -> None:
+        """Give the sandbox back. It is closed unless another lease takes it within that time."""
         with _lock:
             _idle[self] = timer = threading.Timer(seconds, self._expire)
             timer.daemon = True
@@ -49,8 +49,8 @@ class Loan:
 @atexit.register
 def close_idle() -> None:
     with _lock:
-        for loan in list(_idle):
-            loan._expire()
+        for lease in list(_idle):
+            lease._expire()
 
 
 if hasattr(os, "register_at_fork"):  # a copy of this process must leave the sandboxes alone

@@ -8,6 +8,7 @@ multiprocessing's fork server cannot do this job: it imports the caller's `__mai
 is only one for a whole process, and a Dask worker, being a daemon, may not use it.
 """
 
+import contextlib
 import faulthandler
 import gc
 import importlib
@@ -20,96 +21,113 @@ import threading
 import time
 import traceback
 from dataclasses import replace
-from typing import IO, NoReturn
+from multiprocessing.connection import Connection
 
 from bench.errors import describe, printable
 from bench.machine import default_threads, keep_freed_memory
 from bench.planning.reads import watch_reads
-from bench.running.messages import Outcome, receive, send
+from bench.running.messages import Exit, JobResult
 
-FORKS = sys.platform == "linux"
 # After the first come those that every job would import on first use, as torch.optim does _dynamo.
 PRELOADED = ("bench.pipeline.jobs", "torch._dynamo", "scipy.fft")
-PROGRESS_INTERVAL = 0.2
+PROGRESS_SECONDS = 0.2  # between two reports of progress
 
 
 def _die_with(owner: int) -> None:
+    """Kill this process and all that it started, once the owner has gone."""
     while os.getppid() == owner:
         time.sleep(0.2)
     os.killpg(0, signal.SIGKILL)
 
 
-def _perform(request: bytes, replies: IO[bytes]) -> tuple[Outcome, bool]:
-    """The outcome, and whether the process is still fit for another job."""
-    import torch
-
-    from attacks import NotApplicable
-
-    last = 0.0
-
-    def progress(done: float, total: float = 1.0) -> None:
-        nonlocal last
-        if time.monotonic() - last > PROGRESS_INTERVAL:
-            last = time.monotonic()
-            send(replies, float(done) / float(total or 1))
-
-    try:
-        send(replies, 0.0)
-        job, conditions, folder = pickle.loads(request)
-        os.chdir(folder)
-        torch.set_num_threads(conditions.threads or default_threads())
-        reads = watch_reads(job.plugin) if job.plugin else dict
-        try:
-            outcome = Outcome("ok", job.run(conditions.device, progress))
-        except NotApplicable as refusal:
-            outcome = Outcome("skipped", reason=printable(str(refusal)) or "not applicable")
-        return replace(outcome, reads=reads()), not job.plugin
-    except BaseException as error:  # a plugin's sys.exit too
-        traceback.print_exc()
-        return Outcome("failed", reason=describe(error)), False
-
-
-def _work(
-    request: bytes | None, requests: IO[bytes], replies: IO[bytes], answered: mmap.mmap
-) -> NoReturn:
-    """Perform jobs until one may have changed this process, then end it."""
-    status = 1
-    try:
-        while request:
-            outcome, reusable = _perform(request, replies)
-            send(replies, outcome)
-            if reusable or FORKS:
-                answered[0] = not reusable
-                send(replies, 0)
-            request = receive(requests) if reusable else None
-        status = 0
-    finally:
-        os._exit(status)
-
-
-def serve(owner: int) -> None:
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # what a plugin prints goes to the log, not into the replies
-    faulthandler.enable()
-    threading.Thread(target=_die_with, args=(owner,), daemon=True).start()
-    keep_freed_memory()
+def _preload() -> None:
     gc.disable()
     for module in PRELOADED:
         importlib.import_module(module)
     gc.freeze()  # else a job's first collection walks, and so copies, all that was imported
     gc.enable()
-    answered = mmap.mmap(-1, 1)  # shared: the child has sent its own status, ahead of a slow exit
-    while request := receive(requests):
-        answered[0] = 0
-        child = os.fork() if FORKS else 0
-        if not child:
-            _work(request, requests, replies, answered)
-        del request
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if not answered[0]:
-            send(replies, status)
+
+
+class Server:
+    """Takes jobs from standard input, and answers on standard output."""
+
+    def __init__(self, forks: bool) -> None:
+        self._forks = forks
+        self._threads = default_threads()
+        self._requests = Connection(os.dup(0), writable=False)
+        self._replies = Connection(os.dup(1), readable=False)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)  # what a plugin prints goes to the log, not into the replies
+        # Shared with the child, which sets it if it has sent its own `Exit`, ahead of a slow end.
+        self._exit_sent = mmap.mmap(-1, 1)
+
+    def _next_request(self) -> bytes | None:
+        """Wait for a job. It stays pickled, so that only the process that runs it loads it."""
+        with contextlib.suppress(EOFError, OSError):
+            return self._requests.recv_bytes()
+        return None
+
+    def _perform(self, request: bytes) -> tuple[JobResult, bool]:
+        """Run a job. Return its result, and whether this process is still fit for another."""
+        import torch
+
+        from attacks import NotApplicable
+
+        last_report = 0.0
+
+        def progress(done: float, total: float = 1.0) -> None:
+            nonlocal last_report
+            if time.monotonic() - last_report > PROGRESS_SECONDS:
+                last_report = time.monotonic()
+                self._replies.send(float(done) / float(total or 1))
+
+        try:
+            self._replies.send(0.0)
+            job, conditions, folder = pickle.loads(request)
+            os.chdir(folder)
+            torch.set_num_threads(conditions.threads or self._threads)
+            reads = watch_reads(job.third_party.plugin) if job.third_party else dict
+            try:
+                result = JobResult("ok", job.run(conditions.device, progress))
+            except NotApplicable as refusal:
+                result = JobResult("skipped", reason=printable(str(refusal)) or "not applicable")
+            return replace(result, reads=reads()), not job.third_party
+        except BaseException as error:  # a plugin's sys.exit too
+            traceback.print_exc()
+            return JobResult("failed", reason=describe(error)), False
+
+    def _work(self, request: bytes | None) -> None:
+        """Perform jobs until one may have changed this process, then end it."""
+        code = 1
+        try:
+            while request:
+                result, reusable = self._perform(request)
+                self._replies.send(result)
+                if reusable or self._forks:
+                    self._exit_sent[0] = not reusable
+                    self._replies.send(Exit(0))
+                request = self._next_request() if reusable else None
+            code = 0
+        finally:
+            os._exit(code)
+
+    def serve(self) -> None:
+        while request := self._next_request():
+            self._exit_sent[0] = False
+            child = os.fork() if self._forks else 0
+            if not child:
+                self._work(request)
+            del request
+            code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            if not self._exit_sent[0]:
+                self._replies.send(Exit(code))
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]))
+    owner_id, mode = sys.argv[1:]
+    server = Server(forks=mode == "fork")
+    faulthandler.enable()
+    threading.Thread(target=_die_with, args=(int(owner_id),), daemon=True).start()
+    keep_freed_memory()
+    _preload()
+    server.serve()

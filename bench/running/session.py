@@ -8,25 +8,25 @@ import filelock
 
 from bench.errors import InputError
 from bench.machine import check_count, check_device, cores
+from bench.planning.plan import Cell
 from bench.planning.request import Request
-from bench.running.executors import require_dask, start_executor
+from bench.running.executors import Cluster, Executor, LocalWorkers, require_dask
 from bench.running.ledger import Ledger
 from bench.running.messages import Conditions
-from bench.running.runner import Runner, forget_outdated, restore
+from bench.running.runner import Runner, forget_changed_reads, restore
 from bench.running.sandbox import require_process_groups
-from bench.running.thumbnails import keep_lineups
-from bench.storage.about import read_about
-from bench.storage.folders import RUN, SUMMARY, prepare_folder, refuse_holding, sweep
+from bench.storage.about import update_about
+from bench.storage.folders import RUN, SUMMARY, prepare_folder, refuse_holding, remove_partial_files
 from bench.storage.ownership import LOCK, is_ours
-from bench.storage.results import Results, read_results
+from bench.storage.results import StoredRun, read_results
+from bench.storage.schemas import OUTDATED
 from bench.storage.store import Store, is_private
-from bench.storage.tables import OUTDATED
 from bench.terminal import Display, warn
 
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock however its holder ends."""
+    """Hold the folder's lock, which the system releases however this process ends."""
     lock = filelock.FileLock(folder / LOCK)
     try:
         lock.acquire(timeout=0)
@@ -39,15 +39,9 @@ def _locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def execute(
-    request: Request,
-    report: Callable[[Results, str | None], None],
-    threads: int | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    quiet: bool = False,
-) -> Results:
-    """`report` is called with the finished tables, while the folder is still locked."""
+def _check_resources(
+    device: str, threads: int | None, workers: int | None, scheduler: str | None
+) -> None:
     require_process_groups()
     if workers is not None and scheduler:
         raise InputError("give --workers or --scheduler, not both")
@@ -55,43 +49,65 @@ def execute(
     check_count("workers", workers)
     if scheduler:
         require_dask()
-    check_device(request.device, here=not scheduler)
-    refuse_holding(request.folder, "an audit")
-    prepare_folder(request.folder, RUN, request.private or is_private(request.folder))
+    check_device(device, here=not scheduler)
+
+
+def _start_executor(
+    request: Request, threads: int | None, workers: int | None, scheduler: str | None
+) -> Executor:
+    """Join the cluster at `scheduler` if there is one, or else start workers on this machine."""
     if workers and not threads:
         threads = max(1, cores() // workers)
     conditions = Conditions(request.device, threads, request.grid.timeout, request.grid.memory_gb)
+    return Cluster(conditions, scheduler) if scheduler else LocalWorkers(conditions, workers or 1)
 
-    with _locked(request.folder):
-        store, ledger = Store(request.folder), Ledger(request)
-        sweep(request.folder, RUN)
-        about = request.about
-        with contextlib.suppress(InputError):  # a damaged one is written anew
-            about = about.after(read_about(request.folder))
-        about.write(request.folder)
-        restore([cell for cell in request.companions if not cell.setting.refusal], store, ledger)
-        pending = restore(request.cells, store, ledger)
-        if pending:
-            forget_outdated(pending, store)
-            executor = start_executor(conditions, workers, scheduler)
-            with (
-                contextlib.closing(executor),
-                Display(len(request.cells), len(pending), quiet) as display,
-            ):
-                for page in (request.folder / "report.html", request.folder / SUMMARY):
-                    if is_ours(page):  # it is stale from here on
-                        page.unlink()
-                try:
-                    ledger.write(now=True)
-                    Runner(store, ledger, executor, display).run(pending)
-                except KeyboardInterrupt:
-                    ledger.write(now=True)
-                    raise
+
+def _compute(
+    pending: list[Cell], store: Store, ledger: Ledger, executor: Executor, display: Display
+) -> None:
+    """Run the pending cells. An interruption leaves the tables current, and no stale report."""
+    forget_changed_reads(pending, store)
+    for page in (store.folder / "report.html", store.folder / SUMMARY):
+        if is_ours(page):
+            page.unlink()
+    try:
         ledger.write(now=True)
-        ledger.remove_stale_files()
-        results = read_results(request.folder)
-        keep_lineups(request.companions + request.cells, results.leaderboard, store)
-        report(results, request.grid.baseline)
-    if count := (results.leaderboard.reason == OUTDATED).sum():
+        Runner(store, ledger, executor, display).run(pending)
+    except KeyboardInterrupt:
+        ledger.write(now=True)
+        raise
+
+
+def execute(
+    request: Request,
+    report: Callable[[StoredRun, str | None], None],
+    threads: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    quiet: bool = False,
+) -> StoredRun:
+    """Compute the cells that are not stored, and call `report` while the folder is still locked."""
+    folder = request.folder
+    _check_resources(request.device, threads, workers, scheduler)
+    refuse_holding(folder, "an audit")
+    prepare_folder(folder, RUN, request.private or is_private(folder))
+    with _locked(folder):
+        remove_partial_files(folder, RUN)
+        store = Store(folder)
+        ledger = Ledger(request, store)
+        ledger.keep_locations()
+        update_about(folder, request.about)
+        restore([cell for cell in request.companions if not cell.setting.refusal], store, ledger)
+        if pending := restore(request.cells, store, ledger):
+            executor = _start_executor(request, threads, workers, scheduler)
+            display = Display(len(request.cells), len(pending), quiet)
+            with contextlib.closing(executor), display:
+                _compute(pending, store, ledger, executor, display)
+        ledger.write(now=True)
+        ledger.remove_unused_files()
+        ledger.keep_thumbnails()
+        run = read_results(folder)
+        report(run, request.grid.baseline)
+    if count := (run.leaderboard.reason == OUTDATED).sum():
         warn(f"{count} row(s) from earlier runs in this folder are outdated, and are not ranked")
-    return results
+    return run

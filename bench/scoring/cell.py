@@ -12,21 +12,25 @@ from bench.scoring.controls import near_copies, too_few
 from bench.scoring.images import Matches, match_decoys, match_images
 from bench.scoring.margins import margins, predictions
 from bench.scoring.outputs import outputs
-from bench.scoring.pictures import gallery, stages
+from bench.scoring.pictures import draw_points, gallery
 from bench.scoring.vectors import embedding_columns, match_points
 
-ON_MARGIN = 1.1
+ON_MARGIN = 1.1  # times the least margin: a training sample within that lies on the margin
+
 Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Scored:
+    """A cell's scores: its leaderboard columns, its samples' columns, and its picture as PNG."""
+
     summary: dict[str, Any]
     columns: Columns
     picture: bytes
 
 
 def image_columns(matches: Matches) -> Columns:
+    """Return the matches' scores by name, without their positions."""
     positions = ("candidate", "rival", "identifying")
     return {name: value for name, value in vars(matches).items() if name not in positions}
 
@@ -40,8 +44,9 @@ def _mean(values: np.ndarray) -> float | None:
 
 
 def summarise(columns: Columns) -> dict[str, Any]:
+    """Sum a cell's samples up into its leaderboard columns."""
     member, recovered = columns["member"], columns["recovered"]
-    facts: dict[str, Any] = {
+    summary: dict[str, Any] = {
         "recovered": int(recovered[member].sum()),
         "false_recovered": int(recovered[~member].sum()),
         "decoys": int((~member).sum()),
@@ -49,11 +54,11 @@ def summarise(columns: Columns) -> dict[str, Any]:
     on_margin = member & (columns["relative_margin"] <= ON_MARGIN)
     has_margin = bool(on_margin.any())  # false if a training sample is misclassified
     if has_margin:
-        facts |= {"on_margin": int(on_margin.sum()), "margin_recall": _mean(recovered[on_margin])}
+        summary |= {"on_margin": int(on_margin.sum()), "margin_recall": _mean(recovered[on_margin])}
     if "ssim" in columns:
         ssim, margin = columns["ssim"], columns["margin"][member]
         varies = np.ptp(ssim[member]) > 0 and np.ptp(margin) > 0
-        facts |= {
+        summary |= {
             "identified": int(columns["identified"][member].sum()),
             "false_identified": int(columns["identified"][~member].sum()),
             "near_exact": int(columns["near_exact"][member].sum()),
@@ -64,11 +69,63 @@ def summarise(columns: Columns) -> dict[str, Any]:
             "margin_correlation": float(spearmanr(margin, ssim[member])[0]) if varies else None,
         }
     if "embedding_recovered" in columns:
-        facts |= {
+        summary |= {
             "embeddings_recovered": int(columns["embedding_recovered"][member].sum()),
             "embeddings_false_recovered": int(columns["embedding_recovered"][~member].sum()),
         }
-    return facts
+    return summary
+
+
+def _sample_columns(
+    members: Samples, controls: Samples, classes: list[int], logits: Columns, rows: int
+) -> Columns:
+    """Say which sample each row is, and its margin. The members come first, and then the decoys."""
+    n = len(members.labels)
+    labels = np.r_[members.labels, controls.labels][:rows]
+    output, margin = margins(np.r_[logits["members"], logits["controls"]][:rows], labels)
+    least = margin[:n].min()
+    return {
+        "sample_index": np.r_[members.indices, controls.indices][:rows],
+        "member": np.arange(rows) < n,
+        "label": np.array(classes)[labels],
+        "output": output,
+        "margin": margin,
+        "relative_margin": margin / least if least > 0 else np.full(rows, np.nan),
+    }
+
+
+def _score_points(
+    members: Samples, controls: Samples, attacked: Columns, model: nn.Module
+) -> tuple[Columns, bytes]:
+    candidates = attacked["candidates"].clip(-2, 2)
+    predicted = predictions(outputs(model, candidates))
+    # A decoy lies on the decision boundary, so it takes its nearest candidate's label.
+    distances = np.linalg.norm(controls.inputs[:, None] - candidates[: len(members.labels)], axis=2)
+    decoy_labels = predicted[distances.argmin(1)] if len(candidates) else controls.labels
+    columns = _join(
+        match_points(members.inputs, members.labels, candidates, predicted),
+        match_points(controls.inputs, decoy_labels, candidates, predicted),
+    )
+    return columns, draw_points(model, members, candidates, attacked.get("multipliers"))
+
+
+def _score_images(
+    members: Samples, controls: Samples, attacked: Columns, model: nn.Module | None
+) -> tuple[Columns, bytes]:
+    candidates = attacked["candidates"]
+    matches = match_images(members.stored, controls.stored, candidates)
+    decoys = match_decoys(len(members.labels), controls.stored, candidates)
+    columns = _join(image_columns(matches), image_columns(decoys))
+    columns["candidate"] = np.r_[matches.candidate, decoys.candidate]
+    if model is not None and "embeddings" in attacked:
+        found = embedding_columns(model, members.stored, controls.stored, attacked["embeddings"])
+        columns |= _join(*found) if found else {}
+    return columns, gallery(members.stored, controls.stored, candidates, matches)
+
+
+def _balanced_accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
+    right = predictions(logits) == labels
+    return float(np.mean([right[labels == label].mean() for label in np.unique(labels)]))
 
 
 def score_cell(
@@ -79,54 +136,23 @@ def score_cell(
     attacked: Columns,
     model: nn.Module | None,
 ) -> Scored:
-    candidates, n = attacked["candidates"], len(members.inputs)
-    if members.inputs.ndim == 2:
+    """Score what an attack returned. `model` is needed only for 2D points and for embeddings."""
+    summary: dict[str, Any] = {}
+    if members.stored.ndim == 2:
         assert model is not None
-        candidates = candidates.clip(-2, 2)
-        predicted = predictions(outputs(model, candidates))
-        # A decoy lies on the decision boundary, so it takes its nearest candidate's label.
-        near = np.linalg.norm(controls.inputs[:, None] - candidates[:n], axis=2)
-        decoy_labels = predicted[near.argmin(1)] if len(candidates) else controls.labels
-        columns = _join(
-            match_points(members.inputs, members.labels, candidates, predicted),
-            match_points(controls.inputs, decoy_labels, candidates, predicted),
-        )
-        picture = stages(model, members, candidates, attacked.get("multipliers"))
+        columns, picture = _score_points(members, controls, attacked, model)
     else:
         copies = near_copies(members.stored, controls.stored)
         controls = controls.take(np.flatnonzero(~copies))
         logits = logits | {"controls": logits["controls"][~copies]}
         if len(controls.labels) < FEWEST_CONTROLS:
             raise ValueError("nearly every control is a near copy of a training image")
-        matches = match_images(members.stored, controls.stored, candidates)
-        decoys = match_decoys(n, controls.stored, candidates)
-        columns = _join(image_columns(matches), image_columns(decoys))
-        picture = gallery(members.stored, controls.stored, candidates, matches)
-        if model is not None and "embeddings" in attacked:
-            found = embedding_columns(
-                model, members.stored, controls.stored, attacked["embeddings"]
-            )
-            columns |= _join(*found) if found else {}
-
-    rows = len(columns["recovered"])
-    labels = np.r_[members.labels, controls.labels][:rows]
-    output, margin = margins(np.r_[logits["members"], logits["controls"]][:rows], labels)
-    least = margin[:n].min()
-    columns |= {
-        "sample_index": np.r_[members.indices, controls.indices][:rows],
-        "member": np.arange(rows) < n,
-        "label": np.array(classes)[labels],
-        "output": output,
-        "margin": margin,
-        "relative_margin": margin / least if least > 0 else np.full(rows, np.nan),
-    }
-    facts = summarise(columns) | {"candidates": len(candidates), "controls": len(controls.labels)}
-    if members.inputs.ndim > 2:
-        right = predictions(logits["controls"]) == controls.labels
-        by_class = [right[controls.labels == label].mean() for label in np.unique(controls.labels)]
-        facts |= {
-            "test_accuracy": float(np.mean(by_class)),
+        columns, picture = _score_images(members, controls, attacked, model)
+        summary = {
+            "test_accuracy": _balanced_accuracy(logits["controls"], controls.labels),
             "near_copies": int(copies.sum()),
             "few_controls": too_few(controls.labels, members.labels),
         }
-    return Scored(facts, columns, picture)
+    columns |= _sample_columns(members, controls, classes, logits, len(columns["recovered"]))
+    counts = {"candidates": len(attacked["candidates"]), "controls": len(controls.labels)}
+    return Scored(summarise(columns) | counts | summary, columns, picture)

@@ -15,14 +15,17 @@ from bench.datasets.stack import Pixels
 
 SIDE = 32  # images are compared at this size at most, and shifted by up to one such pixel
 NEIGHBOURS = 20  # the last of an image's nearest controls shows how near mere likeness comes
-COPY_RATIO, SAME = 0.2, 0.002  # of a copy's distance: against that control's; or outright
-GAP = 0.5  # and against the next control's: images that are merely alike leave no such gap
-COARSE = 8  # the side at which a set's own neighbours are sought, among all its pairs
-AT_ONCE = 64
-FEW, FEW_OF_A_CLASS = 100, 10
+COPY_RATIO = 0.2  # a copy's distance, at most, over that control's
+GAP_RATIO = 0.5  # and over the next control's: images that are merely alike leave no such gap
+SAME_DISTANCE = 0.002  # an image that is nearer is a copy in any case
+COARSE_SIDE = 8  # the side at which a set's own neighbours are sought, among all its pairs
+AT_ONCE = 64  # images
+FEW = 100  # controls: with fewer, a generic picture may pass for a leak
+FEW_OF_A_CLASS = 10
 
 
 def thumbnails(images: Pixels) -> np.ndarray:
+    """Shrink images to at most `SIDE` pixels along each side."""
     sides = (min(SIDE, images.shape[2]), min(SIDE, images.shape[3]))
     small, done = np.empty((*images.shape[:2], *sides), np.float32), 0
     for batch in batches(images):
@@ -32,12 +35,13 @@ def thumbnails(images: Pixels) -> np.ndarray:
 
 
 def _unit(images: Tensor) -> Tensor:
+    """Flatten images into rows whose dot products are correlations."""
     flat = images.flatten(-3)
     return F.normalize(flat - flat.mean(-1, keepdim=True), dim=-1)
 
 
 def _distances(part: Tensor, others: Tensor, likeness: Tensor) -> tuple[Tensor, Tensor]:
-    """Each image's distances to the others that are most like it, the least first; and which."""
+    """Return each image's distances to the others most like it, least first, and which they are."""
     nearest = likeness.topk(min(NEIGHBOURS, len(others))).indices
     height, width = part.shape[2:]
     shifts = itertools.product(range(3), repeat=2)
@@ -48,16 +52,16 @@ def _distances(part: Tensor, others: Tensor, likeness: Tensor) -> tuple[Tensor, 
 
 
 def _copies(distance: Tensor, following: Tensor, usual: Tensor) -> Tensor:
-    """Far nearer than the `usual` neighbours come, and before a gap to the following one."""
+    """Mark the neighbours far nearer than the `usual` ones, and before a gap to the following."""
     near = distance < COPY_RATIO * usual.quantile(0.75, dim=1, keepdim=True)
-    before_gap = near & (distance < GAP * following)
-    return before_gap.flip(1).cumsum(1).flip(1).bool() | (distance < SAME)
+    before_gap = near & (distance < GAP_RATIO * following)
+    return before_gap.flip(1).cumsum(1).flip(1).bool() | (distance < SAME_DISTANCE)
 
 
 def near_copies(
     images: Pixels, controls: Pixels, tick: Callable[[], object] = lambda: None
 ) -> np.ndarray:
-    """Marks the controls that are far nearer to one of the images than other controls come."""
+    """Mark the controls that are far nearer to one of the images than other controls come."""
     others = torch.from_numpy(thumbnails(controls))
     whole, copies = _unit(others), np.zeros(len(others), bool)
     for start in range(0, len(images), AT_ONCE):
@@ -71,13 +75,13 @@ def near_copies(
 def copy_groups(
     small: np.ndarray, unrelated: np.ndarray, tick: Callable[[], object] = lambda: None
 ) -> np.ndarray:
-    """From thumbnails: a number for each image, which its copies and its burst share.
+    """Give each thumbnail a number, which its copies and its burst share.
 
     A burst may fill all of an image's neighbours, so the `unrelated` set shows how near mere
     likeness comes.
     """
     own, others = torch.from_numpy(small), torch.from_numpy(unrelated)
-    coarse, yardsticks = (_unit(F.adaptive_avg_pool2d(each, COARSE)) for each in (own, others))
+    coarse, yardsticks = (_unit(F.adaptive_avg_pool2d(each, COARSE_SIDE)) for each in (own, others))
     links = []
     for rows in torch.arange(len(own)).split(AT_ONCE):
         distance, nearest = _distances(own[rows], own, coarse[rows] @ coarse.T)
@@ -92,10 +96,11 @@ def copy_groups(
 
 
 def first_of_each(groups: np.ndarray) -> np.ndarray:
+    """Mark the first image of each group."""
     return np.isin(np.arange(len(groups)), np.unique(groups, return_index=True)[1])
 
 
 def too_few(controls: np.ndarray, members: np.ndarray) -> bool:
-    """From the labels of both: whether a generic picture of some class could pass for a leak."""
+    """Whether, going by both sets' labels, a generic picture of a class could pass for a leak."""
     least = min((controls == label).sum() for label in np.unique(members))
     return bool(len(controls) < FEW or least < FEW_OF_A_CLASS)

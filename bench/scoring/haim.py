@@ -10,13 +10,13 @@ from bench.datasets.stack import Pixels
 
 
 def _thumbnails(centred: Tensor) -> Tensor:
-    """Half-size copies, each channel standardised, as rows."""
+    """Return half-size copies, each channel standardised, as rows."""
     small = F.interpolate(centred, scale_factor=0.5, mode="bicubic").flatten(2)
     return F.normalize(small - small.mean(2, keepdim=True), dim=2).flatten(1)
 
 
 def _ssim_3x3(a: Tensor, b: Tensor) -> Tensor:
-    """SSIM under a Gaussian window of σ = 1.5 cut to 3×3, with reflected borders."""
+    """Compute SSIM under a Gaussian window of σ = 1.5 cut to 3×3, with reflected borders."""
     line = torch.exp(-torch.tensor([1.0, 0.0, 1.0]) / (2 * 1.5**2))
     window = (line[:, None] * line / line.sum() ** 2).expand(a.shape[1], 1, 3, 3)
 
@@ -33,7 +33,10 @@ def _ssim_3x3(a: Tensor, b: Tensor) -> Tensor:
 
 
 def haim_ssim(images: Pixels, candidates: np.ndarray) -> np.ndarray:
-    """Each image against its nearest candidate, repeats allowed, stretched to [0, 1]."""
+    """Score each image against its nearest candidate, stretched to [0, 1].
+
+    One may serve several.
+    """
     if not len(candidates):
         return np.zeros(len(images))
     mean, guesses = torch.tensor(mean_image(images)), torch.tensor(candidates.copy())

@@ -24,7 +24,7 @@ LEAST_LIKENESS = 0.4
 
 @dataclass(frozen=True)
 class Identification:
-    """One entry per image. `candidate` is a position, or −1 where there is none."""
+    """What `identify` finds, for each image. `candidate` is a position, or −1 for none."""
 
     identified: np.ndarray
     candidate: np.ndarray
@@ -39,7 +39,7 @@ def _local_mean(planes: Tensor) -> Tensor:
 
 
 def layouts(images: Tensor) -> Tensor:
-    """A unit row for each image, or zeros for a blank one. Their products are likenesses."""
+    """Return a unit row for each image, or zeros for a blank one. Their products are likenesses."""
     parts = []
     for side in SIDES:
         sides = [min(side, each) for each in images.shape[2:]]
@@ -57,7 +57,7 @@ def identify(
     candidates: np.ndarray,
     tick: Callable[[], object] = lambda: None,
 ) -> Identification:
-    """Match one to one, and ask that each match clearly beat every control. All sets are tidy."""
+    """Match images and candidates one to one. A match must clearly beat every control."""
     candidate = np.full(len(images), -1)
     likeness, rival = np.zeros(len(images)), np.full(len(images), np.nan)
     if len(candidates):

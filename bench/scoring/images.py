@@ -17,7 +17,7 @@ from bench.scoring.identifying import identify, layouts
 RECOVERED_SSIM = 0.4
 NEAR_EXACT_SSIM = 0.8
 RIVAL_RATIO = 0.8  # a candidate's distance to its image, at most, over that to its best rival
-RIVALS = 10
+RIVALS = 10  # the controls most like a candidate, which its SSIM is also measured against
 WINDOW_RADIUS = 5  # of scikit-image's Gaussian at σ = 1.5
 VALUES_PER_CALL = 2**17  # keeps SSIM's working arrays in cache
 Tick = Callable[[], object]
@@ -25,9 +25,10 @@ Tick = Callable[[], object]
 
 @dataclass(frozen=True)
 class Matches:
-    """One entry per image. `candidate`, `rival` and `identifying` are positions, or −1.
+    """What `match_images` finds, with an entry for each image.
 
-    `identifying` is the candidate that recovers the image, or else the one paired by layout.
+    `candidate`, `rival` and `identifying` are positions, or −1 for none. `identifying` is the
+    candidate that recovers the image, or else the one that is paired with it by layout.
     """
 
     candidate: np.ndarray
@@ -46,7 +47,7 @@ class Matches:
 
 
 def ssim_pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """scikit-image's SSIM of each pair of (C, H, W) images.
+    """Compute scikit-image's SSIM of each pair of (C, H, W) images.
 
     Many planes are stacked into one tall image per call. SSIM leaves out a border as wide as its
     window's radius, so no plane's score reads a pixel of its neighbour.
@@ -71,18 +72,19 @@ def ssim_pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def unit_rows(batch: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Rows whose dot products are normalised cross-correlations, after `mean` is taken away."""
+    """Subtract `mean`, and return rows whose dot products are normalised cross-correlations."""
     flat = (batch - mean).reshape(len(batch), mean.size)
     flat -= flat.mean(1, keepdims=True)
     return flat / np.linalg.norm(flat, axis=1, keepdims=True).clip(min=1e-12)
 
 
 def beats_rival(similarity: np.ndarray, rival_similarity: np.ndarray) -> np.ndarray:
+    """Whether a candidate is clearly closer to its image than to its best rival."""
     return 1 - similarity < RIVAL_RATIO * (1 - rival_similarity)
 
 
 def unmatched(count: int) -> Matches:
-    """What images get that no candidate was matched to."""
+    """Return the scores of so many images that no candidate was matched to."""
     absent = {"candidate": -1, "rival": -1, "identifying": -1}
     absent |= dict.fromkeys(("recovered", "near_exact", "identified"), False)
     floats = dict.fromkeys(("ssim", "ssim_haim", "ncc", "likeness"), 0.0)
@@ -93,7 +95,7 @@ def unmatched(count: int) -> Matches:
 def match_images(
     images: Pixels, controls: Pixels, returned: np.ndarray, tick: Tick = lambda: None
 ) -> Matches:
-    """Score candidates, as the attack `returned` them, against `images`. Both sets are tidy."""
+    """Match the candidates that an attack `returned` to `images`, one to one, and judge them."""
     found = unmatched(len(images))
     if not len(returned):
         return found
@@ -135,7 +137,7 @@ def match_images(
 
 
 def likenesses(images: Pixels, candidates: np.ndarray) -> np.ndarray:
-    """(images, candidates), as identifying measures them."""
+    """Return the likeness by layout of each image and each candidate, as (images, candidates)."""
     guesses = torch.tensor(candidates).clamp(0, 1)
     both = torch.stack([layouts(guesses), layouts(guesses.flip(3))])
     parts = [(layouts(torch.tensor(batch)) @ both.mT).amax(0) for batch in batches(images)]
@@ -143,14 +145,14 @@ def likenesses(images: Pixels, candidates: np.ndarray) -> np.ndarray:
 
 
 def decoy_count(n: int, controls: int) -> int:
-    """The decoys are the first controls: n of them, or half if that is fewer."""
+    """Return how many of the first controls serve as decoys: n, or half if that is fewer."""
     return min(n, controls // 2)
 
 
 def match_decoys(
     n: int, controls: Pixels, returned: np.ndarray, tick: Tick = lambda: None
 ) -> Matches:
-    """Decoys are judged as training images are, so their own near copies are no rivals either."""
+    """Judge the decoys as training images are judged. Their own near copies are no rivals."""
     count = decoy_count(n, len(controls))
     if not len(returned):
         return unmatched(count)

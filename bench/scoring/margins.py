@@ -4,11 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attacks.network.margins import predicted
-
 
 def _sides(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The label's logit, and its rivals' in a row. A lone logit is class 1's, against 0."""
+    """Return the label's logit, and its rivals' in a row. A lone logit is class 1's, against 0."""
     if logits.shape[1] == 1:
         logits = torch.cat([torch.zeros_like(logits), logits], 1)
     own = labels[:, None]
@@ -16,7 +14,7 @@ def _sides(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def fit(logits: Tensor, labels: Tensor) -> Tensor:
-    """The log-odds of each label, which order files as the loss does and never round to a tie.
+    """Return the log-odds of each label, which order files as the loss does and never tie.
 
     This is both the score of the loss threshold, and what exposure takes the gradient of. Labels
     may be rows: of booleans, where the least sure of an image's labels count most, or of numbers.
@@ -34,15 +32,17 @@ def _tensors(logits: np.ndarray, labels: np.ndarray) -> tuple[Tensor, Tensor]:
 
 
 def loss_scores(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Compute `fit` on arrays, in double precision."""
     return fit(*_tensors(logits, labels)).numpy()
 
 
 def predictions(logits: np.ndarray) -> np.ndarray:
-    return predicted(torch.tensor(logits, device="cpu")).numpy()
+    """Return the class that each row of logits votes for."""
+    return (logits[:, 0] > 0).astype(int) if logits.shape[1] == 1 else logits.argmax(1)
 
 
 def margins(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The output (Φ, or the label's logit) and the margin (y·Φ, or its lead on the runner-up)."""
+    """Return the output (Φ, or the label's logit) and the margin (y·Φ, or its lead on the next)."""
     own, rivals = _sides(*_tensors(logits, labels))
     output = logits[:, 0].astype(float) if logits.shape[1] == 1 else own.numpy()
     return output, (own - rivals.amax(1)).numpy()

@@ -9,20 +9,21 @@ from torch import Tensor, nn
 from bench.datasets.arrays import batches
 from bench.datasets.stack import Pixels
 
-MOST = 64  # samples at once: a model may enlarge them
+MOST_AT_ONCE = 64  # samples: a model may enlarge them
 
 
 def on_device(model: nn.Module | None, inputs: Pixels) -> Iterator[Tensor]:
+    """Yield the inputs in small batches, on the model's device."""
     device = next(model.parameters()).device if model else "cpu"
     for each in batches(inputs):
-        yield from torch.tensor(each, device=device).split(MOST)
+        yield from torch.tensor(each, device=device).split(MOST_AT_ONCE)
 
 
 @torch.no_grad()
 def outputs(
     model: nn.Module, inputs: Pixels, tick: Callable[[], object] = lambda: None
 ) -> np.ndarray:
-    """The model's outputs, a batch at a time."""
+    """Compute the model's outputs, a batch at a time."""
     parts = []
     for batch in on_device(model, inputs):
         parts.append(model(batch))

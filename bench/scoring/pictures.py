@@ -15,9 +15,16 @@ from bench.datasets.stack import Pixels
 from bench.scoring.images import Matches, likenesses
 from bench.scoring.outputs import outputs
 
-SHOWN = 12
-TILE, GAP, MARGIN, CAPTION = 64, 4, 62, 18  # pixels
-INK, PASSED, IDENTIFIED = "#555555", "#00704a", "#0060a0"
+SHOWN = 12  # matches in a gallery
+# Sizes, in pixels.
+TILE = 64
+GAP = 4
+NAMES_WIDTH = 62
+CAPTION_HEIGHT = 18
+# The colours of text.
+PLAIN = "#555555"
+RECOVERED = "#00704a"
+IDENTIFIED = "#0060a0"
 
 
 def png(image: Image.Image) -> bytes:
@@ -27,7 +34,7 @@ def png(image: Image.Image) -> bytes:
 
 
 def tile(pixels: np.ndarray) -> Image.Image:
-    """A (C, H, W) image, enlarged by a whole factor so that no pixel is smoothed."""
+    """Enlarge a (C, H, W) image by a whole factor, so that no pixel is smoothed."""
     values = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
     image = Image.fromarray(values.transpose(1, 2, 0) if len(values) == 3 else values[0])
     image.thumbnail((2 * TILE, 2 * TILE))
@@ -36,32 +43,44 @@ def tile(pixels: np.ndarray) -> Image.Image:
 
 
 def sheet(rows: dict[str, list[np.ndarray]], captions: list[tuple[str, str]]) -> bytes:
-    """Named rows of images, with a (text, colour) caption under each column."""
+    """Draw named rows of images, with a (text, colour) caption under each column."""
     tiles = {name: [tile(pixels) for pixels in row] for name, row in rows.items()}
     width, height = next((row[0].size for row in tiles.values() if row), (TILE, TILE))
     across, down = width + GAP, height + GAP
-    size = (MARGIN + len(captions) * across, len(rows) * down + CAPTION)
+    size = (NAMES_WIDTH + len(captions) * across, len(rows) * down + CAPTION_HEIGHT)
     page = Image.new("RGB", size, "white")
     draw, font = ImageDraw.Draw(page), ImageFont.load_default(13)
     for level, (name, row) in enumerate(tiles.items()):
-        draw.text((MARGIN - 8, level * down + height // 2), name, INK, font, "rm")
+        draw.text((NAMES_WIDTH - 8, level * down + height // 2), name, PLAIN, font, "rm")
         for column, image in enumerate(row):
-            page.paste(image, (MARGIN + column * across, level * down))
+            page.paste(image, (NAMES_WIDTH + column * across, level * down))
     for column, (text, colour) in enumerate(captions):
         draw.text(
-            (MARGIN + column * across + width // 2, len(rows) * down), text, colour, font, "ma"
+            (NAMES_WIDTH + column * across + width // 2, len(rows) * down), text, colour, font, "ma"
         )
     return png(page)
 
 
+def _caption(matches: Matches, image: int) -> tuple[str, str]:
+    if matches.recovered[image]:
+        return f"{matches.ssim[image]:.2f} yes", RECOVERED
+    if matches.identified[image]:
+        return "identified", IDENTIFIED
+    return f"{matches.ssim[image]:.2f} no", PLAIN
+
+
 def gallery(images: Pixels, controls: Pixels, candidates: np.ndarray, matches: Matches) -> bytes:
-    """The best matches: the true image, its candidate, and that candidate's closest control."""
-    shown_only = matches.identified & ~matches.recovered
-    merit = np.where(shown_only, matches.likeness, matches.ssim)
+    """Draw the best matches: each true image, its candidate, and the closest control."""
+    only_identified = matches.identified & ~matches.recovered
+    merit = np.where(only_identified, matches.likeness, matches.ssim)
     order = np.lexsort((-merit, ~matches.identified, ~matches.recovered))
-    chosen = np.where(shown_only, matches.identifying, matches.candidate)
+    chosen = np.where(only_identified, matches.identifying, matches.candidate)
     best = order[chosen[order] >= 0][:SHOWN]
-    rebuilt, rivals, by_layout = candidates[chosen[best]], matches.rival[best], shown_only[best]
+    rebuilt, rivals, by_layout = (
+        candidates[chosen[best]],
+        matches.rival[best],
+        only_identified[best],
+    )
     if by_layout.any():
         rivals[by_layout] = likenesses(controls, rebuilt[by_layout]).argmax(0)
     rows = {
@@ -69,21 +88,13 @@ def gallery(images: Pixels, controls: Pixels, candidates: np.ndarray, matches: M
         "rebuilt": list(rebuilt),
         "unseen": list(as_pixels(controls[rivals])),
     }
-    captions = [
-        ("identified", IDENTIFIED)
-        if shown_only[i]
-        else (f"{matches.ssim[i]:.2f} yes", PASSED)
-        if matches.recovered[i]
-        else (f"{matches.ssim[i]:.2f} no", INK)
-        for i in best
-    ]
-    return sheet(rows, captions)
+    return sheet(rows, [_caption(matches, image) for image in best])
 
 
-def stages(
+def draw_points(
     model: nn.Module, members: Samples, candidates: np.ndarray, multipliers: np.ndarray | None
 ) -> bytes:
-    """2D candidates over the decision boundary, at each stage of the paper's clean-up."""
+    """Draw 2D candidates over the decision boundary, at each stage of the paper's clean-up."""
     weights = torch.ones(len(candidates)) if multipliers is None else torch.tensor(multipliers)
     strong, distinct = point_stages(torch.tensor(candidates), weights)
     panels = {

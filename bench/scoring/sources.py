@@ -15,9 +15,11 @@ from bench.datasets.stack import Pixels
 from bench.scoring.exposure import Exposure, exposure
 from bench.scoring.outputs import on_device
 
-FOLDS, SIDE = 5, 6  # of the cross-validation; of the thumbnails that stand for the layout
+FOLDS = 5  # of the cross-validation
+SIDE = 6  # of the thumbnails that stand for the layout
 RIDGE = 3.0  # times the number of features: less finds subtler cues, but needs more files
-CHANCE, LEAST_AUC = 3e-4, 0.55  # folds share files, so false alarms are some times more than this
+DIFFERENCE_P_VALUE = 3e-4  # folds share files, so false alarms are a few times more than this
+LEAST_AUC = 0.55
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,13 @@ class Difference:
 
 
 def _texture(x: Tensor) -> Tensor:
-    """Each colour's level, its contrast, and the energy of its finest detail."""
+    """Measure each colour's level, its contrast, and the energy of its finest detail."""
     energies = [x.var((2, 3)), *(x.diff(2, axis).square().mean((2, 3)) for axis in (2, 3))]
     return torch.cat([x.mean((2, 3)), (torch.cat(energies, 1) + 1e-6).log()], 1)
 
 
 def _embedding(base: nn.Module, x: Tensor) -> Tensor:
-    """What the last layer reads."""
+    """Return what the model's last layer reads."""
     read: list[Tensor] = []
 
     def note(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -52,7 +54,7 @@ def _embedding(base: nn.Module, x: Tensor) -> Tensor:
 
 
 def _guesses(features: np.ndarray, member: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each file's membership, as a ridge regression on other files guesses it."""
+    """Guess each file's membership by a ridge regression on the files of the other folds."""
     table = np.c_[features, member].astype(float)
     for label in np.unique(classes):
         table[classes == label] -= table[classes == label].mean(0)
@@ -75,7 +77,10 @@ def source_difference(
     base: nn.Module | None,
     tick: Callable[[], object] = lambda: None,
 ) -> Difference | None:
-    """Neither set may hold copies. `classes` are the members', then the controls'."""
+    """Find the features that tell the two sets apart best, if any do.
+
+    Neither set may hold copies. `classes` are the members', and then the controls'.
+    """
     kinds: dict[str, Callable[[Tensor], Tensor]] = {
         "Their brightness and texture": _texture,
         "Their thumbnails": lambda x: F.adaptive_avg_pool2d(x, SIDE).flatten(1),
@@ -89,7 +94,9 @@ def source_difference(
         tick()
     member, found = np.arange(len(classes)) < len(members), []
     for name, parts in features.items():
-        told = exposure(_guesses(np.concatenate(parts), member, classes), len(members), classes)
-        if told and told.auc_chance < CHANCE and told.auc > LEAST_AUC:
-            found.append(Difference(name, told))
+        separation = exposure(
+            _guesses(np.concatenate(parts), member, classes), len(members), classes
+        )
+        if separation and separation.auc_chance < DIFFERENCE_P_VALUE and separation.auc > LEAST_AUC:
+            found.append(Difference(name, separation))
     return max(found, key=lambda each: each.exposure.auc, default=None)

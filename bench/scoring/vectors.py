@@ -20,7 +20,7 @@ CENTRED = 0.5  # candidates that correlate less with the mean embedding have had
 def match_points(
     points: np.ndarray, labels: np.ndarray, candidates: np.ndarray, predicted: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """Only the first n candidates count, since a dense ring would hit every point."""
+    """Match 2D points to the first n candidates. More would let a dense ring hit every point."""
     distances = cdist(points, candidates[: len(points)])
     rows, columns = linear_sum_assignment(distances)
     distance, recovered = np.full(len(points), np.nan), np.zeros(len(points), bool)
@@ -32,7 +32,7 @@ def match_points(
 def match_embeddings(
     truth: np.ndarray, controls: np.ndarray, candidates: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The rule for images, with correlation in the place of SSIM."""
+    """Match embeddings by the rule for images, with correlation in the place of SSIM."""
     mean = truth.mean(0)
     units = unit_rows(candidates, mean)
     correlations = unit_rows(truth, mean) @ units.T
@@ -48,7 +48,7 @@ def match_embeddings(
 def embedding_columns(
     model: nn.Module, members: Pixels, controls: Pixels, candidates: np.ndarray
 ) -> list[dict[str, np.ndarray]]:
-    """Matches of the members and of the decoys; none unless the model's head reads that width."""
+    """Match the members' embeddings and the decoys', if the model's head reads that width."""
     target = Target(model, members.shape[1:], (0.0, 1.0), 2, 1)
     head = first_flat_layer(target)
     if not head or head.normalisation or head.layer.in_features != candidates.shape[1]:

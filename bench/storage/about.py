@@ -1,5 +1,6 @@
 """`about.json`: what a run's report needs to know that its tables do not hold."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Literal
@@ -13,31 +14,17 @@ FILE = "about.json"
 
 
 class About(BaseModel):
-    """`descriptions` go by kind and name. `digests` go by kind and label, and are the latest."""
-
     format: Literal[1] = 1
     protocol: str | None = None
     left_out: dict[str, str] = {}  # the reason, by track
-    descriptions: dict[str, dict[str, str]] = {}
-    digests: dict[str, dict[str, str]] = {}
-
-    def after(self, earlier: "About") -> "About":
-        """With what earlier runs in the folder said of the rows that they left there."""
-        joined = {
-            field: {
-                kind: getattr(earlier, field).get(kind, {}) | values
-                for kind, values in getattr(self, field).items()
-            }
-            for field in ("descriptions", "digests")
-        }
-        return self.model_copy(update=joined)
+    descriptions: dict[str, dict[str, str]] = {}  # by kind, and then by registered name
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / FILE, json.dumps(self.model_dump(), indent=1).encode() + b"\n")
 
 
 def read_about(folder: Path) -> About:
-    """A folder from before this file existed has an empty one."""
+    """Read a folder's file. One from before the file existed gets an empty `About`."""
     try:
         return About.model_validate(json.loads((folder / FILE).read_bytes()))
     except FileNotFoundError:
@@ -47,3 +34,12 @@ def read_about(folder: Path) -> About:
         raise InputError(
             f"{folder / FILE} cannot be read ({cause}); running the grid again writes it anew"
         ) from None
+
+
+def update_about(folder: Path, about: About) -> None:
+    """Write the file, and keep its descriptions of what earlier runs left in the folder."""
+    earlier = {}
+    with contextlib.suppress(InputError):  # a damaged one is written anew
+        earlier = read_about(folder).descriptions
+    descriptions = {kind: earlier.get(kind, {}) | own for kind, own in about.descriptions.items()}
+    about.model_copy(update={"descriptions": descriptions}).write(folder)

@@ -78,7 +78,10 @@ def check_folder(folder: Path, outputs: Outputs, private: bool) -> None:
 
 
 def _make_private(folder: Path, outputs: Outputs) -> None:
-    """A folder that also holds the user's files keeps its mode, and git ignores only ours."""
+    """Close the outputs to other users, and hide them from git.
+
+    A folder that also holds the user's files keeps its mode, and git ignores only ours.
+    """
     own, alone = (*outputs.names, SUMMARY, *outputs.patterns), holds_only_ours(folder)
     ignore = folder / IGNORE_FILE
     lines = ignore.read_text().splitlines() if ignore.exists() else [PRIVATE_MARK]
@@ -93,7 +96,7 @@ def _make_private(folder: Path, outputs: Outputs) -> None:
             path.chmod(mode)
 
 
-def sweep(folder: Path, outputs: Outputs) -> None:
+def remove_partial_files(folder: Path, outputs: Outputs) -> None:
     """Remove what a killed command was writing. Only the holder of the folder's lock may."""
     for name in map(PurePosixPath, (*outputs.names, *outputs.patterns)):
         for partial in (folder / name.parent).glob(f".{name.name}.[0-9]*{PARTIAL}"):
@@ -101,7 +104,7 @@ def sweep(folder: Path, outputs: Outputs) -> None:
 
 
 def prepare_folder(folder: Path, outputs: Outputs, private: bool) -> None:
-    """Call before writing. `private` says that the outputs show or name the user's images."""
+    """Check a folder before writing, and close it if the outputs show or name private images."""
     check_folder(folder, outputs, private)
     if private:
         _make_private(folder, outputs)

@@ -1,4 +1,4 @@
-"""Where a run's files were. The tables, which get shared, hold only their names."""
+"""Where the user's files were during a run. The tables, which get shared, hold only their names."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,9 @@ from typing import Any
 from bench.identity import digest
 from bench.storage.store import Record, Store
 
-Places = dict[str, dict[str, Any]]  # by kind, the options that the tables do not give in full
+SHELF = "places"  # the folder in which every release keeps them
+
+Paths = dict[str, str]  # by option
 
 
 def _key(row: dict[str, Any]) -> str:
@@ -19,14 +21,19 @@ def _from_home(path: str) -> str:
     return f"~{os.sep}{path.removeprefix(home)}" if path.startswith(home) else path
 
 
-def save_places(store: Store, row: dict[str, Any], places: Places) -> None:
-    short = {kind: {k: _from_home(v) for k, v in paths.items()} for kind, paths in places.items()}
-    stored = store.load("places", _key(row))
-    if any(short.values()) and not (stored and stored.facts == short):
-        store.save("places", _key(row), Record(short))
+def save_locations(store: Store, row: dict[str, Any], by_kind: dict[str, Paths]) -> None:
+    """Store the paths of a row's dataset and victim, if it has any and they are new."""
+    locations = {
+        kind: {option: _from_home(path) for option, path in paths.items()}
+        for kind, paths in by_kind.items()
+    }
+    stored = store.load(SHELF, _key(row))
+    if any(locations.values()) and not (stored and stored.metadata == locations):
+        store.save(SHELF, _key(row), Record(locations))
 
 
-def load_places(store: Store, row: dict[str, Any], kind: str) -> dict[str, str]:
-    stored = store.load("places", _key(row))
-    paths = stored.facts.get(kind, {}) if stored else {}
-    return {key: os.path.expanduser(path) for key, path in paths.items()}
+def load_locations(store: Store, row: dict[str, Any], kind: str) -> Paths:
+    """Load the paths of a row's dataset or victim."""
+    stored = store.load(SHELF, _key(row))
+    paths = stored.metadata.get(kind, {}) if stored else {}
+    return {option: os.path.expanduser(path) for option, path in paths.items()}

@@ -15,10 +15,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bench.storage.schemas import FORMAT_KEY
 from bench.storage.store import IGNORE_FILE, PARTIAL, is_private
-from bench.storage.tables import FORMAT_KEY
 
-HEAD = 4096  # bytes at a file's start, in which its signature is sought
+HEAD_BYTES = 4096  # at a file's start, in which its signature is sought
 LOCK = ".lock"
 HEX = "[0-9a-f]"
 SHELVES = ("victims", "starts", "candidates", "scores", "exposures", "places", "lineups")
@@ -32,12 +32,12 @@ CELL_FILES = tuple(
 RECORDS = tuple(f"{shelf}/{HEX * 24}.safetensors" for shelf in SHELVES)
 FIGURES = ("figures/trainrecon-*.png", "figures/trainrecon-*.pdf")
 GENERATED = (*CELL_FILES, *RECORDS, *FIGURES)
-PASSING = (f"*.[0-9]*{PARTIAL}", ".probe.[0-9]*")  # while a file is written, or a folder is tried
+TEMPORARY = (f"*.[0-9]*{PARTIAL}", ".probe.[0-9]*")  # while a file is written, or a folder is tried
 
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(HEAD)
+        return file.read(HEAD_BYTES)
 
 
 def _starts_with(start: str, path: Path) -> bool:
@@ -66,8 +66,8 @@ def _is_stamp(path: Path) -> bool:
     return fnmatchcase(_head(path).decode(), HEX * 24)
 
 
-def _beside(name: str, path: Path) -> bool:
-    """For a file that has no signature, and is always written after that one."""
+def _is_beside_ours(name: str, path: Path) -> bool:
+    """Judge a file that has no signature by the one that is always written before it."""
     return is_ours(path.with_name(name))
 
 
@@ -75,21 +75,21 @@ SIGNATURES: dict[str, Callable[[Path], bool]] = {
     "report.html": _is_page,
     "summary.html": _is_page,
     "comparison.html": _is_page,
-    "about.json": partial(_has_keys, {"format", "protocol", "descriptions", "digests"}),
+    "about.json": partial(_has_keys, {"format", "protocol", "descriptions"}),
     "audit.json": partial(_has_keys, {"format", "verdict", "reasons", "weights_sha256"}),
     "leaderboard.parquet": _is_table,
     "samples.parquet": _is_table,
     "scores.parquet": _is_table,
-    "matches.png": partial(_beside, "scores.parquet"),
+    "matches.png": partial(_is_beside_ours, "scores.parquet"),
     "candidates.npz": _is_candidates,
-    "candidates.png": partial(_beside, "candidates.npz"),
+    "candidates.png": partial(_is_beside_ours, "candidates.npz"),
     "files.csv": partial(_starts_with, "file,recovered,exposure,exposed,candidate,"),
     "leaks.csv": partial(_starts_with, "file,candidate,ssim,rival_ssim"),
     "leaderboard.csv": partial(_starts_with, "dataset,victim,n,"),
-    "leaderboard.md": partial(_beside, "leaderboard.csv"),
-    "leaderboard.tex": partial(_beside, "leaderboard.csv"),
+    "leaderboard.md": partial(_is_beside_ours, "leaderboard.csv"),
+    "leaderboard.tex": partial(_is_beside_ours, "leaderboard.csv"),
     "ranking.csv": partial(_starts_with, "track,knowledge,cells,seeds,"),
-    "ranking.tex": partial(_beside, "ranking.csv"),
+    "ranking.tex": partial(_is_beside_ours, "ranking.csv"),
     ".report": _is_stamp,
     LOCK: lambda path: not _head(path),
     IGNORE_FILE: lambda path: is_private(path.parent),
@@ -120,12 +120,14 @@ def is_foreign(path: Path) -> bool:
 
 
 def holds_only_ours(folder: Path) -> bool:
+    """Whether trainrecon wrote every file in the folder and below it."""
+
     def ours(path: Path) -> bool:
         if path.is_dir():
             return not path.is_symlink()
         if path.name in SIGNATURES:
             return is_ours(path)
         name = path.relative_to(folder).as_posix()
-        return any(fnmatchcase(name, pattern) for pattern in GENERATED + PASSING)
+        return any(fnmatchcase(name, pattern) for pattern in GENERATED + TEMPORARY)
 
     return all(map(ours, folder.rglob("*")))

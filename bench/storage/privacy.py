@@ -12,7 +12,10 @@ CHECKPOINT = "checkpoint"  # the victim that the user trained
 
 
 def is_private_cell(dataset: str, victim: str) -> bool:
-    """From the registered names. Only the datasets that come with trainrecon are public."""
+    """Whether a cell with these registered names shows the user's images.
+
+    Only the datasets that come with trainrecon are public.
+    """
     public = {
         name
         for name, cls in REGISTERED
@@ -30,8 +33,8 @@ def has_private_cells(board: pd.DataFrame) -> bool:
     return any(is_private_cell(*names) for names in set(_names(board)))
 
 
-def stand_ins(board: pd.DataFrame) -> dict[str, dict[str, str]]:
-    """By column, what to call the labels that may be the names of the user's files."""
+def anonymous_labels(board: pd.DataFrame) -> dict[str, dict[str, str]]:
+    """Give, by column, a stand-in for each label that may be the name of a user's file."""
     datasets: dict[str, str] = {}
     victims: dict[str, str] = {}
     for row, (dataset, victim) in zip(board.itertuples(), _names(board), strict=True):

@@ -8,13 +8,14 @@ import pandas as pd
 
 from bench.errors import InputError, unknown
 from bench.identity import digest
+from bench.storage.schemas import CELL, LEADERBOARD, SAMPLES
 from bench.storage.store import Record, Store
-from bench.storage.tables import CELL, LEADERBOARD, SAMPLES, read_table
+from bench.storage.tables import read_table
 from bench.storage.victims import load_victim
 
 
 @dataclass(frozen=True)
-class Results:
+class StoredRun:
     """A run's tables, as `pandas.read_parquet` gives them, and the folder that holds them."""
 
     leaderboard: pd.DataFrame
@@ -22,7 +23,10 @@ class Results:
     folder: Path
 
     def _keys(self, row: dict[str, Any]) -> tuple[str, str]:
-        """The victim's and the candidates'. Older tables give them only in the picture's name."""
+        """Return the victim's key and the candidates'.
+
+        Older tables hide them in a picture's name.
+        """
         if pd.notna(row["victim_key"]):
             return row["victim_key"], row["candidates_key"]
         row = self.leaderboard[self.leaderboard.picture == row["picture"]].iloc[0].to_dict()
@@ -34,7 +38,7 @@ class Results:
         return "", ""
 
     def row(self, *labels: object) -> dict[str, Any]:
-        """The one row with these values of `CELL`, where None stands for any."""
+        """Find the one row with these values of `CELL`, where None stands for any."""
         rows = self.leaderboard
         for name, value in zip(CELL, labels, strict=True):
             if value is not None and not (rows[name] == value).any():
@@ -46,7 +50,7 @@ class Results:
         return rows.iloc[0].to_dict()
 
     def records(self, row: dict[str, Any]) -> tuple[Record, Record]:
-        """A cell's victim, and what its attack returned."""
+        """Load a cell's victim, and what its attack returned."""
         if row["status"] != "ok":
             raise InputError(f"that cell has no candidates, since its status is {row['status']}")
         store, (victim_key, key) = Store(self.folder), self._keys(row)
@@ -56,12 +60,12 @@ class Results:
         return trained, attacked
 
 
-def read_results(folder: Path) -> Results:
-    """A folder without samples.parquet, as published ones may be, has no samples."""
+def read_results(folder: Path) -> StoredRun:
+    """Read a run's tables. A published run may lack samples.parquet, and then has no samples."""
     if not (folder / "leaderboard.parquet").is_file():
         raise InputError(f"{folder} holds no leaderboard.parquet, so it is not a run's folder")
     samples = folder / "samples.parquet"
-    return Results(
+    return StoredRun(
         read_table(folder / "leaderboard.parquet", LEADERBOARD).to_pandas(),
         (read_table(samples, SAMPLES) if samples.exists() else SAMPLES.empty_table()).to_pandas(),
         folder,

@@ -14,8 +14,8 @@ import safetensors.numpy
 
 from bench.errors import InputError
 
-RECORD_FORMAT = 2  # from 2 on, a victim's start and a cell's picture are stored apart from it
-READABLE = ("1", "2")
+RECORD_FORMAT = "2"  # from 2 on, a victim's start and a cell's picture are stored apart from it
+READABLE_FORMATS = ("1", "2")
 PARTIAL = ".partial"
 IGNORE_FILE = ".gitignore"
 PRIVATE_MARK = "# trainrecon: these results show private images. Pass on summary.html alone."
@@ -29,7 +29,10 @@ def is_private(folder: Path) -> bool:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """In a private folder, or in a subfolder of one, only its owner can read the file."""
+    """Write a file whole or not at all.
+
+    In a private folder, or in a subfolder of one, only its owner can read it.
+    """
     mode = 0o600 if any(map(is_private, path.absolute().parents[:2])) else 0o666
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
@@ -48,12 +51,13 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @dataclass(frozen=True)
 class Record:
-    """What a job produces: JSON facts, and named arrays."""
+    """What a job produces: values that JSON can hold, and named arrays."""
 
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
     def under(self, prefix: str) -> dict[str, np.ndarray]:
+        """Return the arrays whose names have that prefix, without it."""
         return {
             name.removeprefix(prefix): array
             for name, array in self.arrays.items()
@@ -61,8 +65,8 @@ class Record:
         }
 
 
-def _checksum(key: str, facts: str, arrays: dict[str, np.ndarray]) -> str:
-    total = hashlib.sha256((key + facts).encode())
+def _checksum(key: str, metadata: str, arrays: dict[str, np.ndarray]) -> str:
+    total = hashlib.sha256((key + metadata).encode())
     for name, array in sorted(arrays.items()):
         total.update(f"{name} {array.dtype} {array.shape}".encode())
         total.update(array.tobytes())
@@ -71,7 +75,7 @@ def _checksum(key: str, facts: str, arrays: dict[str, np.ndarray]) -> str:
 
 @dataclass(frozen=True)
 class Store:
-    """Records as `<folder>/<shelf>/<key>.safetensors`, with the facts in the file's metadata."""
+    """A run's records, each in the file `<folder>/<shelf>/<key>.safetensors`."""
 
     folder: Path
 
@@ -79,25 +83,25 @@ class Store:
         return self.folder / shelf / f"{key}.safetensors"
 
     def save(self, shelf: str, key: str, record: Record) -> None:
-        facts = json.dumps(record.facts)
+        metadata = json.dumps(record.metadata)
         arrays = {name: np.asarray(array, order="C") for name, array in record.arrays.items()}
-        metadata = {
-            "trainrecon_format": str(RECORD_FORMAT),
-            "facts": facts,
-            "sha256": _checksum(key, facts, arrays),
+        header = {
+            "trainrecon_format": RECORD_FORMAT,
+            "facts": metadata,
+            "sha256": _checksum(key, metadata, arrays),
         }
-        write_atomically(self.path(shelf, key), safetensors.numpy.save(arrays, metadata))
+        write_atomically(self.path(shelf, key), safetensors.numpy.save(arrays, header))
 
     def load(self, shelf: str, key: str) -> Record | None:
-        """None if the record is missing or damaged."""
+        """Load a record, or return None if it is missing or damaged."""
         try:
             with safetensors.safe_open(self.path(shelf, key), "numpy") as file:
-                metadata = file.metadata() or {}
+                header = file.metadata() or {}
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (OSError, ValueError, TypeError, safetensors.SafetensorError):
             return None
-        facts = metadata.get("facts", "")
-        whole = metadata.get("sha256") == _checksum(key, facts, arrays)
-        if not whole or metadata.get("trainrecon_format") not in READABLE:
+        metadata = header.get("facts", "")
+        whole = header.get("sha256") == _checksum(key, metadata, arrays)
+        if not whole or header.get("trainrecon_format") not in READABLE_FORMATS:
             return None
-        return Record(json.loads(facts), arrays)
+        return Record(json.loads(metadata), arrays)

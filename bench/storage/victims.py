@@ -9,7 +9,7 @@ from bench.storage.store import Record, Store
 
 
 def save_victim(store: Store, key: str, victim: Record) -> None:
-    """What training left unchanged is stored only as trained."""
+    """Store a victim and its start. A tensor that training left unchanged is stored once."""
     trained = victim.under("trained/")
     if not victim.under("initial/"):  # a checkpoint's start may be unknown
         return store.save("victims", key, victim)
@@ -22,15 +22,15 @@ def save_victim(store: Store, key: str, victim: Record) -> None:
     if not store.load("starts", start_key):
         store.save("starts", start_key, Record({}, start))
     rest = {name: array for name, array in victim.arrays.items() if not name.startswith("initial/")}
-    store.save("victims", key, Record(victim.facts | {"start": start_key}, rest))
+    store.save("victims", key, Record(victim.metadata | {"start": start_key}, rest))
 
 
 def load_victim(store: Store, key: str) -> Record | None:
-    """With its tensors under `trained/` and `initial/`; None if it is missing or damaged."""
+    """Load a victim with its tensors under `trained/` and `initial/`, if it is whole."""
     victim = store.load("victims", key)
-    if not victim or "start" not in victim.facts:  # format 1 holds both; or there is no start
+    if not victim or "start" not in victim.metadata:  # format 1 holds both; or there is no start
         return victim
-    if not (start := store.load("starts", victim.facts["start"])):
+    if not (start := store.load("starts", victim.metadata["start"])):
         return None
     initial = victim.under("trained/") | start.arrays
-    return Record(victim.facts, victim.arrays | {f"initial/{k}": v for k, v in initial.items()})
+    return Record(victim.metadata, victim.arrays | {f"initial/{k}": v for k, v in initial.items()})

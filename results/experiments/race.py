@@ -18,7 +18,6 @@ from matplotlib.figure import Figure
 import bench
 from attacks.auto.single_run import Kkt
 from attacks.published.haim import KktHaim
-from bench.api import _target
 from bench.pipeline import steps
 
 NEGATIVE = {"mnist": [0, 2, 4, 6, 8], "cifar10": [0, 1, 8, 9]}
@@ -31,7 +30,7 @@ def timed(trial, attack):
     def keep(result):
         kept.append((time.process_time() - started, result))
 
-    keep(steps.attack(attack, replace(_target(trial), keep=keep)))
+    keep(steps.attack(attack, replace(trial.target_for("weights"), keep=keep)))
     return kept
 
 

@@ -65,9 +65,9 @@ def test_bad_flags(cli, grid_file, flags, cause):
 def test_missing_extras_say_what_to_install(cli, grid_file, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.setitem(sys.modules, "opacus", None)
-    assert ".[cluster]" in cli("run", "--grid", grid_file(), "--scheduler", "x")[1]
+    assert "trainrecon[cluster]" in cli("run", "--grid", grid_file(), "--scheduler", "x")[1]
     private = '[{ name = "mlp", optimizer = "sgd", center = 0.5, max_steps = 1, dp_epsilon = 1 }]'
-    assert ".[dp]" in cli("run", "--grid", grid_file(victims=private))[1]
+    assert "trainrecon[dp]" in cli("run", "--grid", grid_file(victims=private))[1]
 
 
 def test_a_grid_saved_on_windows_is_the_same_grid(grid_file):

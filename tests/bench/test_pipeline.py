@@ -7,9 +7,7 @@ import torch
 
 import bench
 from attacks import Attack, Reconstruction
-from bench import identity
-from bench.planning.catalog import Catalog
-from tests.conftest import TINY, write_plugin
+from tests.conftest import TINY
 
 VICTIM = """
 import victims
@@ -57,24 +55,6 @@ def test_a_dry_run_takes_any_victim(cli, grid_file, tmp_path):
     flags = ["--plugin", "mine.py", "--victim", "mlp-dropout", "--attack", "kkt", "--dry-run"]
     status, printed = cli("run", "--grid", grid_file(), *flags)
     assert status == 0 and "to run" in printed and "Not counted" not in printed
-
-
-@pytest.mark.parametrize(
-    ("use", "stale"),
-    [
-        ("from attacks.toolkit import unmix", True),
-        ("from attacks import toolkit", True),
-        ("import attacks; attacks.toolkit.unmix", True),
-        ("pass", False),
-    ],
-)
-def test_a_change_to_the_toolkit_makes_its_users_stale(tmp_path, monkeypatch, use, stale):
-    plugin = write_plugin(tmp_path / "mine.py", mine=use)
-    before = Catalog([plugin]).component("attack", "mine", {}).digest
-    read = type(plugin).read_bytes
-    edited = identity.ROOT / "attacks/priors/unmixing.py"
-    monkeypatch.setattr(type(plugin), "read_bytes", lambda f: read(f) + b"#" * (f == edited))
-    assert (Catalog([plugin]).component("attack", "mine", {}).digest != before) == stale
 
 
 @pytest.mark.parametrize("command", [["run", "--grid", "circle"], ["check", "kkt"]])

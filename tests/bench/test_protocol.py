@@ -22,9 +22,10 @@ from bench.report.conformance import conformance
 from bench.report.merge import merge
 from bench.report.publishing import publish
 from bench.report.ranking import rankings
+from bench.report.wording import ranking_lines
 from bench.running.session import execute
 from bench.storage.about import read_about
-from bench.storage.tables import CELL
+from bench.storage.schemas import CELL
 from tests.conftest import write_plugin
 from victims.architectures import Finetune
 
@@ -50,10 +51,13 @@ attacks = [
 
 
 def test_standard_1_is_pinned():
-    places = [[p.track, p.data, p.victim.label, p.n, p.seed, p.budget] for p in STANDARD.places]
+    places = [
+        [p.track, p.dataset_digest, p.victim.label, p.n, p.seed, p.budget]
+        for p in STANDARD.tracked_victims
+    ]
     assert [" ".join(map(str, place)) for place in places] == PINNED["places"], FROZEN
     assert STANDARD.grid.timeout == 1800, FROZEN
-    for place in STANDARD.places:
+    for place in STANDARD.tracked_victims:
         victim = place.victim.component
         pinned = PINNED["victims"][place.victim.label]
         assert pinned.items() <= (victim.options | {"name": victim.name}).items(), FROZEN
@@ -63,12 +67,15 @@ def test_its_digits_splits_and_training_are_pinned():
     """A recipe is pinned by how far three steps on ten images move the weights."""
     pools = [load_pool(Mnist5k(half="first", **task)) for task in ({}, {"negative": []})]
     pools = {pool.digest: pool for pool in pools}
-    assert pools.keys() == {STANDARD.data["mnist"], STANDARD.data["mnist-odd-even"]}, FROZEN
-    places = [place for place in STANDARD.places if place.data in pools]
-    splits = {pools[place.data].split(place.n, place.seed).digest for place in places}
+    assert pools.keys() == {
+        STANDARD.dataset_digests["mnist"],
+        STANDARD.dataset_digests["mnist-odd-even"],
+    }, FROZEN
+    places = [place for place in STANDARD.tracked_victims if place.dataset_digest in pools]
+    splits = {pools[place.dataset_digest].split(place.n, place.seed).digest for place in places}
     assert splits == set(PINNED["splits"]), FROZEN
     for label, place in {place.victim.label: place for place in places}.items():
-        pool, victim = pools[place.data], place.victim.component.instance()
+        pool, victim = pools[place.dataset_digest], place.victim.component.instance()
         brief = victim.model_copy(update={"epochs" if victim.epochs else "max_steps": 3})
         trained = steps.train(brief, pool.split(10, 1).members(), len(pool.classes), 1, "cpu")
         end, start = (flat(each.parameters()) for each in (trained.model, trained.initial_model))
@@ -78,8 +85,8 @@ def test_its_digits_splits_and_training_are_pinned():
 
 def test_the_packaged_leaderboard_has_every_cell_with_the_grids_options():
     board = bench.load(STANDARD.published).leaderboard.set_index(CELL)
-    assert len(board) == sum(len(place.references) for place in STANDARD.places), FROZEN
-    for place in STANDARD.places:
+    assert len(board) == sum(len(place.references) for place in STANDARD.tracked_victims), FROZEN
+    for place in STANDARD.tracked_victims:
         for attack in place.references:
             row = board.loc[place.dataset, place.victim.label, place.n, place.seed, attack.label]
             options = json.loads(row.options)["attack"]
@@ -94,11 +101,12 @@ def test_tuning_is_the_same_grid_on_other_seeds_and_images():
     assert not set(standard["seeds"]) & set(tuning["seeds"])
     assert [each | {"half": "second"} for each in standard["datasets"]] == tuning["datasets"]
     halves = (
-        Mnist5k(half=half).kept(np.arange(6), np.arange(6))[0] for half in ("first", "second")
+        Mnist5k(half=half).chosen_half(np.arange(6), np.arange(6))[0]
+        for half in ("first", "second")
     )
     assert [half.tolist() for half in halves] == [[0, 1, 2], [3, 4, 5]]
     for track in STANDARD.tracks:  # or an attack would lack cells, and so a rank
-        own = [place for place in STANDARD.places if place.track == track.name]
+        own = [place for place in STANDARD.tracked_victims if place.track == track.name]
         assert len({tuple(sorted(a.component.name for a in p.references)) for p in own}) == 1
 
 
@@ -163,7 +171,7 @@ def tiny(tmp_path_factory, data_file):
 def judged(*runs):
     cells = merge(runs)[0]
     tables = {
-        found.track: sorted(line[1] for line in found.lines)
+        found.track: sorted(line[1] for line in ranking_lines(found))
         for found in rankings(cells)
         if found.ranked
     }
@@ -207,7 +215,7 @@ def test_no_attack_shows_twice_whatever_code_made_it(tiny, tmp_path):
     assert judged(mine, again)[0]["plain"] == expected
     tables, verdict = judged(mine, changed(again, attack_digest="1" * 24, victim_digest="2" * 24))
     assert tables["plain"] == expected and "code of weight-rows has changed" in verdict.notes[0]
-    swept = changed(again, attack="weight-rows[level=1]")
+    swept = changed(again, attack="weight-rows[level=1]", attack_sweep="weight-rows")
     assert "weight-rows[level=1]" in set(merge([mine, swept])[0].query("variant").attack)
     weakened = changed(ours, "attack == 'a'", attack_digest="1" * 24)
     weakened.leaderboard.options = weakened.leaderboard.options.str.replace(

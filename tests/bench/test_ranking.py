@@ -1,19 +1,22 @@
 """A ranking moves only when an attack does better."""
 
 import itertools
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import ttest_rel
 
-from bench.planning.catalog import Catalog
-from bench.report.comparing import Mean, fields
+from bench.cli.summary import show_summary
+from bench.report.comparing import Mean, comparisons
 from bench.report.exports import export_rankings, export_tables
-from bench.report.merge import merge, summarise
-from bench.report.ranking import cut_short, rankings, unranked
-from bench.storage.about import About
-from bench.storage.tables import OUTDATED
+from bench.report.merge import merge
+from bench.report.ranking import rankings
+from bench.report.summary import summarise
+from bench.report.wording import cut_short_notes, headline, ranking_lines, unranked_notes
+from bench.storage.results import read_results
+from bench.storage.schemas import OUTDATED
 from tests.bench.rows import row, saved
 
 
@@ -34,13 +37,13 @@ def ranks(cells):
     return summarise(cells).dropna(subset="rank").set_index("attack")["rank"].to_dict()
 
 
-def test_spread_and_lead_over_inversion(tmp_path):
+def test_the_spread_over_seeds(tmp_path):
     rows = [row("kkt", 4), row("kkt", 8, seed=1), row("kkt", seed=2, status="failed")]
     rows += [row("mi", 1, "model-inversion"), row("mi", 2, "model-inversion", seed=1)]
     rows += [row("peek", 10, oracle_tuned=True), row("ntk", 9, knowledge="initial-weights")]
     summary = summarise(merge([saved(tmp_path, rows)])[0]).set_index("attack")
     ours = summary.loc["kkt"]
-    assert (ours.recovered, ours.over_inversion, ours.seeds, ours.seeds_tried) == (4, 4.5, 2, 3)
+    assert (ours.recovered, ours.seeds, ours.seeds_tried) == (4, 2, 3)
     assert (ours.recovered_sd, ours.ssim_low, ours.ssim_high) == (4, 0, 1)
     assert summary["rank"].fillna(0).to_dict() == {"kkt": 1, "mi": 2, "ntk": 1, "peek": 0}
 
@@ -61,14 +64,14 @@ def test_skipping_hard_seeds_does_not_win(tmp_path):
     assert (ranking.cells, best.attack, ranking.standings[1].missed) == (3, "steady", 2)
     assert best.share.value == pytest.approx(17 / 30)
     assert best.lead.p == pytest.approx(ttest_rel([8, 5, 4], [2, 1, 0]).pvalue)
-    assert "steady is best" in ranking.sentence and "46.7 points more than mi" in ranking.sentence
-    assert "26.7 points more than shy" in rankings(cells, "shy")[0].sentence
+    assert "steady is best" in headline(ranking) and "46.7 points more than mi" in headline(ranking)
+    assert "26.7 points more than shy" in headline(rankings(cells, "shy")[0])
 
 
 def test_a_small_lead_is_printed_within_its_interval(cells_of):
     rows = seeded("mi", (1, 0, 0), "model-inversion", n=1000) + seeded("a", (0, 0, 0), n=1000)
     (ranking,) = rankings(cells_of(rows))
-    assert "+0.0 (-0.2 to +0.1)" in ranking.lines[1]
+    assert "+0.0 (-0.2 to +0.1)" in ranking_lines(ranking)[1]
 
 
 def test_attacks_that_share_no_cell_are_ranked_apart(tmp_path):
@@ -97,18 +100,18 @@ def test_a_merge_keeps_apart_what_only_shares_a_name(tmp_path, change):
 def test_a_third_attack_on_part_of_the_grid_flips_nothing(cells_of):
     rows = seeded("a", (4, 4, 10)) + seeded("b", (5, 5, 0))
     before, after = cells_of(rows), cells_of(rows + seeded("c", (1, 1)))
-    assert rankings(after)[0].lines == rankings(before)[0].lines
+    assert ranking_lines(rankings(after)[0]) == ranking_lines(rankings(before)[0])
     assert ranked(after) == [["a", "b"]] and ranks(after) == {"a": 1, "b": 2}
     part = rankings(after)[1]
-    assert [line[:2] for line in part.lines] == [["", "b"], ["", "a"], ["", "c"]]
-    assert "best" not in part.sentence
+    assert [line[:2] for line in ranking_lines(part)] == [["", "b"], ["", "a"], ["", "c"]]
+    assert "best" not in headline(part)
 
 
 def test_two_attacks_are_ranked_once_at_most_and_on_all_that_they_share():
     rng = np.random.default_rng(0)
     for _ in range(300):
         cells = {name: frozenset(rng.integers(0, 6, 5)) for name in "abcd"}
-        found = list(fields(cells))
+        found = list(comparisons(cells))
         assert {name for field in found for name in field.attacks} == set(cells)
         for a, b in itertools.combinations(cells, 2):
             bases = [f.cells for f in found if f.ranked and {a, b} <= set(f.attacks)]
@@ -130,7 +133,7 @@ def test_a_second_label_adds_no_evidence(cells_of, kind, seeds):
         "attack": seeded("twin", (9, 6, 4)[:seeds], "kkt"),
     }
     (once,), (twice,) = rankings(cells_of(rows)), rankings(cells_of(rows + again[kind]))
-    assert (twice.cells, twice.lines) == (2 * seeds, once.lines)
+    assert (twice.cells, ranking_lines(twice)) == (2 * seeds, ranking_lines(once))
     assert np.isnan(once.standings[0].lead.p) == (seeds == 1)
 
 
@@ -150,7 +153,7 @@ def test_uneven_seeds_move_neither_the_mean_nor_its_interval(cells_of):
 def test_intervals_stay_within_what_is_possible_and_cover_the_truth():
     def interval(counts, n):
         shares = np.array(counts) / n
-        return Mean(shares.mean(), shares.std(ddof=1) / 3**0.5, 2).as_share(3 * n)
+        return Mean(shares.mean(), shares.std(ddof=1) / 3**0.5, 2).share_interval(3 * n)
 
     assert interval((100, 100, 100), 100) == pytest.approx((0.025 ** (1 / 300), 1))
     assert interval((0, 0, 0), 100) == pytest.approx((0, 1 - 0.025 ** (1 / 300)))
@@ -171,26 +174,28 @@ def test_outdated_rows_are_not_ranked(cells_of, tmp_path):
     rows = [row("kkt", 5), row("mine", 2), row("gone", 10, reason=OUTDATED)]
     rows += [
         row("mine", 10, n=20, reason=OUTDATED, **old),
-        row("mine", n=30, status="skipped", **old),
+        row("mine", n=30, status="skipped", reason=OUTDATED, **old),
     ]
-    About(digests={"attack": {"mine": "0" * 12}}).write(tmp_path)
     cells = cells_of(rows)
     assert ranked(cells) == [["kkt", "mine"]] and summarise(cells).attack.tolist() == [
         "kkt",
         "mine",
     ]
-    assert unranked(cells)[0].startswith("3 cell(s) are outdated")
+    assert unranked_notes(cells)[0].startswith("3 cell(s) are outdated")
     stored = pd.read_parquet(tmp_path / "leaderboard.parquet").dropna(subset="rank")
     assert dict(zip(stored.attack, stored["rank"], strict=True)) == {"kkt": 1, "mine": 2}
 
 
-def test_of_two_versions_in_a_merge_the_installed_one_is_ranked(tmp_path):
-    digest = Catalog().component("attack", "kkt", {}).digest
-    old = saved(tmp_path / "old", [row("kkt", 9), row("span", 4)])
-    (found,) = rankings(
-        merge([old, saved(tmp_path / "new", [row("kkt", attack_digest=digest)])])[0]
-    )
-    assert [line[1:3] for line in found.lines] == [["span", "40.0%"], ["kkt", "30.0%"]]
+def test_every_table_gives_the_same_ranks(cells_of, tmp_path, capsys):
+    rows = [row("a", 5, ssim_mean=0.6), row("b", 5), row("c", 5), row("d", 4, ssim_mean=0.9)]
+    rows += [row(f"try {rate}", rate, "mine", {"attack": {"rate": rate}}) for rate in (1, 9)]
+    cells, expected = cells_of(rows), {"a": 1, "b": 2, "c": 2, "d": 4}
+    stored = pd.read_parquet(tmp_path / "leaderboard.parquet").dropna(subset="rank")
+    assert dict(zip(stored.attack, stored["rank"], strict=True)) == ranks(cells) == expected
+    assert {line[1]: int(line[0]) for line in ranking_lines(rankings(cells)[0])} == expected
+    show_summary(read_results(tmp_path), None)
+    printed = re.findall(r"mlp +10 +0 +(\d) +(\w+)", capsys.readouterr().out)
+    assert {attack: int(rank) for rank, attack in printed} == expected
 
 
 @pytest.mark.parametrize("label", ["mine[rate={}]", "try {}"])
@@ -198,14 +203,14 @@ def test_options_that_the_truth_would_pick_are_not_ranked(cells_of, label):
     tries = [row(label.format(rate), rate, "mine", {"attack": {"rate": rate}}) for rate in (1, 9)]
     cells = cells_of([row("kkt", 5), *tries])
     assert ranked(cells) == [["kkt"]] and ranks(cells) == {"kkt": 1} and len(summarise(cells)) == 3
-    assert "tuning on the truth" in unranked(cells)[0]
+    assert "tuning on the truth" in unranked_notes(cells)[0]
     assert ranked(cells_of([row("kkt", 5), row("mine", 2), *tries])) == [["kkt", "mine"]]
     assert ranked(cells_of([row("kkt", 5), tries[1]])) == [[label.format(9), "kkt"]]
 
 
 def test_a_mean_ssim_that_counts_a_skip_says_so(cells_of):
     cells = cells_of([*seeded("kkt", (5, 5)), row("shy"), row("shy", seed=1, status="skipped")])
-    assert [line[5] for line in rankings(cells)[0].lines] == ["0.50", "0.25*"]
+    assert [line[5] for line in ranking_lines(rankings(cells)[0])] == ["0.50", "0.25*"]
     tables = export_tables(summarise(cells)) | export_rankings(rankings(cells))
     for name in ("leaderboard.md", "leaderboard.tex", "ranking.tex"):
         assert "skipped or failed as 0" in tables[name]
@@ -218,5 +223,7 @@ def test_a_mean_ssim_that_counts_a_skip_says_so(cells_of):
 def test_an_attack_that_was_cut_short_says_by_how_much(cells_of):
     shares = {"mlp": 0.04, "cnn": 0.003}
     rows = [row(victim=v, diagnostics=f'{{"published_share": {s}}}') for v, s in shares.items()]
-    (note,) = cut_short(cells_of([*rows, row("whole", diagnostics='{"published_share": 1.0}')]))
+    (note,) = cut_short_notes(
+        cells_of([*rows, row("whole", diagnostics='{"published_share": 1.0}')])
+    )
     assert note.endswith("was run: kkt 0.3% to 4%.")

@@ -11,12 +11,16 @@ from PIL import Image
 from bench import InputError
 from bench.report import refresh_report, write_report
 from bench.report.margins import binned, finding
-from bench.running.thumbnails import lineup
 from bench.scoring.images import match_images
 from bench.storage.results import read_results
+from bench.storage.thumbnails import make_thumbnails
 from tests.bench.rows import row, saved
 
 NASTY = ["<b>", "=1+1", "$_{", "</script><img src=x>", "a|b"]
+
+
+def markdown_of(folder):
+    return re.sub(" +", " ", (folder / "tables/leaderboard.md").read_text())
 
 
 def test_a_table_of_another_format_is_refused(tmp_path):
@@ -77,10 +81,8 @@ def test_a_sheet_pairs_as_the_scoring_rule_does():
     rng = np.random.default_rng(0)
     images, controls = rng.integers(0, 256, (2, 14, 1, 12, 12), np.uint8)
     candidates = rng.random((9, 1, 12, 12), np.float32)
-    matched, sheet = (
-        match_images(images, controls, candidates).candidate,
-        lineup(images, candidates),
-    )
+    matched = match_images(images, controls, candidates).candidate
+    sheet = make_thumbnails(images, candidates, matched).arrays
     expected = np.where(matched[:10, None, None] < 0, 1, candidates[matched[:10], 0])
     assert (sheet["true"][..., 0] == images[:10, 0]).all() and (matched[:10] < 0).any()
     assert (sheet["rebuilt"][..., 0] == (expected * 255).round()).all()
@@ -89,7 +91,7 @@ def test_a_sheet_pairs_as_the_scoring_rule_does():
 def test_mean_counts_have_one_decimal_but_never_round_to_none(tmp_path):
     rows = [row(recovered=9 + (s < 10), false_recovered=int(s == 0), seed=s) for s in range(30)]
     write_report([saved(tmp_path, rows)], tmp_path)
-    assert "| kkt | 9.3 | 0.5 | 0.03 | 0 |" in (tmp_path / "tables/leaderboard.md").read_text()
+    assert "| kkt | 9.3 | 0.5 | 0.03 | 0 |" in markdown_of(tmp_path)
 
 
 def test_the_accuracy_plot_shows_an_attack_that_knows_more(tmp_path):
@@ -111,7 +113,7 @@ def test_a_report_is_redrawn_only_when_stale_or_damaged(tmp_path):
     assert refreshed(3) == first != refreshed(4)
     (tmp_path / "tables/leaderboard.md").write_text("lost")
     refreshed(4)
-    assert "| kkt | 4 |" in (tmp_path / "tables/leaderboard.md").read_text()
+    assert "| kkt | 4 |" in markdown_of(tmp_path)
 
 
 def test_a_thousand_cells_fit_in_20_mb(tmp_path):
@@ -208,7 +210,9 @@ def test_rows_lead_to_pictures_and_back_and_all_of_them_print(visit, tmp_path):
 def test_figures_come_in_order_and_the_page_explains_itself(visit):
     rows = [row("kkt", n // 5, n=n) for n in (10, 20)]
     rows += [
-        row(f"mine[steps={steps}]", count, "mine", {"attack": {"steps": steps}})
+        row(
+            f"mine[steps={steps}]", count, "mine", {"attack": {"steps": steps}}, attack_sweep="mine"
+        )
         for steps, count in ((100, 7), (5, 2), (20, 9))
     ]
     page = visit(rows)
@@ -236,7 +240,7 @@ def test_figures_come_in_order_and_the_page_explains_itself(visit):
 def test_one_cell_and_no_baseline(visit):
     page = visit([row()])
     assert page.locator("#board tbody tr").count() == 1
-    assert "vs inversion" not in page.inner_text("#board")
+    assert "No baseline was run" in page.inner_text("main")
 
 
 def test_only_failures(visit):

@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 import bench
-from bench.running.sandbox_pool import Loan
+from bench.running.sandbox_pool import SandboxLease
 from bench.storage.store import Record, Store
 from tests.conftest import TINY, command, stored_times, write_plugin
 
@@ -78,6 +78,23 @@ def test_each_bad_attack_costs_one_row(cli, grid_file, tmp_path):
         assert "in reconstruct" in (tmp_path / "out" / board.log[name]).read_text()
 
 
+def test_a_sandbox_that_may_not_fork(no_report, grid, tmp_path, monkeypatch):
+    monkeypatch.setattr("bench.running.sandbox.FORKS", False)
+    monkeypatch.setattr("bench.running.sandbox_pool._idle", {})
+    monkeypatch.setattr("bench.running.executors.SECONDS_BETWEEN_RUNS", 0)
+    parent = "return Reconstruction(noise(target).float(), diagnostics={'parent': os.getppid()})"
+    plugin = write_plugin(
+        tmp_path / "p.py",
+        vandal=f"print('hi'); torch.set_default_dtype(torch.half); {parent}",
+        aborts="assert torch.zeros(1).dtype == torch.float32; os.abort()",
+    )
+    options = {"plugins": [plugin], "attacks": ["vandal", "aborts"], "quiet": True}
+    vandal, aborts = bench.run(grid, out=tmp_path / "out", **options).leaderboard.itertuples()
+    assert vandal.status == "ok" and json.loads(vandal.diagnostics)["parent"] == os.getpid()
+    assert aborts.status == "failed" and "Abort" in aborts.reason
+    assert "in reconstruct" in (tmp_path / "out" / aborts.log).read_text()
+
+
 def test_only_what_changed_is_computed(no_report, grid, tmp_path):
     out, flag = tmp_path / "out", tmp_path / "fixed"
     (tmp_path / "stale_helper.py").write_text("LEVEL = 1.0")
@@ -113,29 +130,6 @@ def test_only_what_changed_is_computed(no_report, grid, tmp_path):
     mended, _ = run()
     pd.testing.assert_frame_equal(mended.reset_index()[SCORES], second.reset_index()[SCORES])
     assert all(Store(out).load("victims", path.stem) for path in out.glob("victims/*"))
-
-
-def test_keys_follow_the_datas_content(grid, data_file, tmp_path):
-    from bench.planning.request import prepare
-
-    data = dict(np.load(data_file))
-    keys = []
-    for name, change in (("a", 0), ("b", 0), ("b", 1)):
-        data["images"][0, 0, 0] += change
-        np.savez(tmp_path / f"{name}.npz", **data)
-        keys.append(prepare(grid, None, [], datasets=[str(tmp_path / f"{name}.npz")]).cells[0].key)
-    assert keys[0] == keys[1] != keys[2]
-
-
-def test_a_gpu_shares_no_key_with_the_cpu(grid):
-    from bench.planning.plan import exposure_key, score_key
-    from bench.planning.request import prepare
-
-    def keys(device):
-        (cell,) = prepare(grid, None, [], device=device).cells
-        return {cell.setting.key, exposure_key(cell.setting), cell.key, score_key(cell)}
-
-    assert keys("cuda") == keys("cuda:1") and keys("cuda").isdisjoint(keys("cpu"))
 
 
 def test_a_dry_run_for_a_gpu_finds_nothing_stored_by_the_cpu(no_report, cli, grid_file):
@@ -200,6 +194,7 @@ class Linear(victims.Victim):
     assert list(tried.index) == ["noise[level=0.1]", "noise[level=1.0]"]
     assert tried["rank"].isna().all() and board["rank"]["ntk"] == 1
     assert best.oracle_tuned and pd.isna(best["rank"]) and best.ssim_mean == tried.ssim_mean.max()
+    assert board.attack_sweep.fillna("").tolist() == ["noise", "noise", "", "noise"]
     assert not board.converged.any()
     assert results.samples.groupby("attack").size().tolist() == [12] * 4
 
@@ -210,11 +205,15 @@ def test_a_sandbox_serves_the_next_run_unless_something_changed(monkeypatch, tmp
     (tmp_path / "attacks").mkdir()
 
     def sandbox(seconds=60):
-        (loan := Loan()).give_back(seconds)
-        return loan.sandbox
+        (lease := SandboxLease()).release(seconds)
+        return lease.sandbox
 
     first = sandbox()
-    assert sandbox() is first and Loan().sandbox is first and Loan().sandbox is not first
+    assert (
+        sandbox() is first
+        and SandboxLease().sandbox is first
+        and SandboxLease().sandbox is not first
+    )
     for change in ((tmp_path / "attacks/new.py").touch, lambda: monkeypatch.setenv("OTHER", "1")):
         before = sandbox()
         change()

@@ -81,6 +81,7 @@ def test_a_cells_summary():
     assert (scores.summary["recovered"], scores.summary["near_exact"]) == (4, 4)
     assert scores.summary["ssim_mean"] == pytest.approx(0.4)
     assert (len(members), len(scores.samples)) == (10, 20)
+    assert members.candidate.tolist() == [0, 1, 2, 3] + [-1] * 6
     assert members.relative_margin.min() == 1
     assert (members.margin == members.label * members.output).all()
 

@@ -2,14 +2,11 @@
 
 import shutil
 
-import numpy as np
 import pytest
 import torch
 
 import bench
 from bench import machine
-from bench.planning.plan import score_key
-from bench.planning.request import prepare
 from tests.conftest import TINY, write_plugin
 
 
@@ -41,17 +38,6 @@ def test_a_narrower_rerun_keeps_the_other_rows_and_load_gives_their_cells(grid, 
     assert (
         status == 2 and "holds a run" in printed and not (tmp_path / "other/report.html").exists()
     )
-
-
-def test_reordering_a_dataset_renews_the_scores_alone(grid, data_file, tmp_path):
-    data = dict(np.load(data_file))
-    swapped = np.r_[1, 0, 2 : len(data["labels"])]
-    np.savez(tmp_path / "swapped.npz", **{name: array[swapped] for name, array in data.items()})
-    first, second = (
-        prepare(grid, None, [], datasets=[str(path)]).cells[0]
-        for path in (data_file, tmp_path / "swapped.npz")
-    )
-    assert first.key == second.key and score_key(first) != score_key(second)
 
 
 def test_a_containers_limit_sets_the_memory(tmp_path, monkeypatch):

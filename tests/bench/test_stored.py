@@ -30,6 +30,8 @@ def test_a_stored_cell_repeats_its_row(no_report, grid, data_file, tmp_path):
     run(grid, tmp_path / "run", datasets=[str(data)], attacks=[kkt, "prior-only"], seeds=[3])
     folder = shutil.move(tmp_path / "run", tmp_path / "moved")
     cell = bench.load(folder).cell(attack="kkt")
+    assert isinstance(cell, bench.Trial) and (cell.n, cell.seed) == (4, 3)
+    assert cell.victim.loss == cell.row["train_loss"]
     assert isinstance(cell.target, Target) and cell.target.max_candidates == 8
     assert cell.target.initial_model is None and cell.target.public_images is None
     torch.testing.assert_close(dict(cell.target.model.state_dict()), cell.weights, atol=0, rtol=0)
@@ -126,7 +128,7 @@ def test_a_checkpoints_controls_and_key(own, grid, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "axes", "cause"),
     [
-        ({"epochs": 3, "optimizer": "sgd"}, {}, "not trained here, so it takes no"),
+        ({"epochs": 3, "optimizer": "sgd"}, {}, "unknown option 'epochs'"),
         ({"train_data": "absent"}, {}, "absent does not exist"),
         ({}, {"datasets": ["mnist-5k", "lfw-faces"]}, "Give it control_data"),
         ({}, {"datasets": ["lfw-faces"]}, "needs control_data.* holds only 0 of those 6"),

@@ -4,7 +4,7 @@ from attacks import NotApplicable
 from bench import cli
 from bench.machine import default_threads, keep_freed_memory
 from bench.running import sandbox_pool
-from bench.running.messages import Outcome
+from bench.running.messages import JobResult
 
 
 class Unisolated:
@@ -13,9 +13,9 @@ class Unisolated:
 
         torch.set_num_threads(conditions.threads or default_threads())
         try:
-            return Outcome("ok", job.run(conditions.device, lambda *share: None))
+            return JobResult("ok", job.run(conditions.device, lambda *share: None))
         except NotApplicable as refusal:
-            return Outcome("skipped", reason=str(refusal))
+            return JobResult("skipped", reason=str(refusal))
 
     def close(self):
         pass

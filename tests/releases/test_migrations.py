@@ -1,8 +1,9 @@
-"""Victims whose options meant other things when they were stored are rebuilt as they were."""
+"""Victims and tables that meant other things when they were stored are read as they were."""
 
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
@@ -11,6 +12,8 @@ from bench.pipeline import migrations
 from bench.planning.catalog import Catalog
 from victims.recipes.options import Recipe
 
+ROOT = Path(__file__).parents[2]
+SWEEP = ["contrast=0.1", "contrast=0.2", "best of sweep"]
 RELEASE = Path(__file__).with_name("f6451ff")
 PLUGIN = RELEASE / "plugin.py"  # its victim declares a `scale` of 0.5
 
@@ -37,7 +40,7 @@ def test_epochs_that_training_ignored_do_not_stop_a_rebuild(tmp_path):
     plugin = tmp_path / "plugin.py"
     plugin.write_text(PLUGIN.read_text().replace("max_steps: int = 20", "epochs: int = 5"))
     catalog = Catalog([plugin])
-    (entry,) = (each for each in catalog.entries["victim"] if each.name == "tanh")
+    entry = catalog.registered["victim"]["tanh"]
     stored = {"optimizer": "flow", "epochs": 5}
     with pytest.raises(bench.InputError, match="need optimizer"):
         catalog.component("victim", "tanh", stored)
@@ -46,6 +49,29 @@ def test_epochs_that_training_ignored_do_not_stop_a_rebuild(tmp_path):
 
 def test_a_checkpoints_row_may_list_every_training_option():
     catalog, own = Catalog(), {"checkpoint": __file__, "train_data": str(RELEASE)}
-    (entry,) = (each for each in catalog.entries["victim"] if each.name == "checkpoint")
+    entry = catalog.registered["victim"]["checkpoint"]
     options = migrations.victim_options(entry.cls, Recipe().model_dump() | own, {})
     assert catalog.component("victim", "checkpoint", options).options["augment"] == []
+
+
+@pytest.mark.parametrize("release", ["f6451ff", "c343b2f", "1282be2"])
+def test_a_sweep_that_only_its_labels_showed_gets_its_column(release):
+    board = bench.load(RELEASE.with_name(release) / "run").leaderboard
+    swept = board[board.attack_sweep.notna()]
+    assert swept.attack.tolist() == [f"rows[{each}]" for each in SWEEP]
+    assert set(swept.attack_sweep) == {"rows"} and board.victim_sweep.isna().all()
+
+
+def test_the_published_runs_open_whole():
+    folders = [*ROOT.glob("results/published/*/"), *ROOT.glob("bench/grids/published/*/")]
+    boards = {each.name: bench.load(each).leaderboard for each in folders}
+    for folder in folders:
+        stored = pd.read_parquet(folder / "leaderboard.parquet")
+        pd.testing.assert_frame_equal(boards[folder.name][stored.columns], stored)
+    assert set(boards["defences"].victim_sweep.dropna()) == {
+        "stop",
+        "noise",
+        "prune",
+        "round",
+        "dp",
+    }

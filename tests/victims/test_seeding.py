@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from bench.pipeline import steps
+from bench.torch_state import ATTACK_SEED
 from victims.architectures import Mlp
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -75,7 +76,7 @@ def test_work_on_a_mock_gpu_is_seeded_and_then_restored(mock_devices):
     states = mock_devices(torch.cuda, 2)
     before = dict(states)
     with steps.seeded("cuda:1"):
-        assert states[1] == steps.ATTACK_SEED
+        assert states[1] == ATTACK_SEED
     assert states == before
 
 

@@ -37,7 +37,7 @@ def pretrained_in_timm_or_hub(architecture: str) -> str:
     if not architecture.startswith(HUB_PREFIX):
         return pretrained_in_timm(architecture)
     if not find_spec("transformers"):
-        raise ValueError('it needs transformers: install the extra, as in pip install ".[hf]"')
+        raise ValueError('it needs transformers: pip install "trainrecon[hf]"')
     import transformers
 
     name = architecture.removeprefix(HUB_PREFIX)

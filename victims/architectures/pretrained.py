@@ -90,7 +90,7 @@ class Finetune(EverydayVictim):
     @classmethod
     def _require_peft(cls, tune: str) -> str:
         if tune == "lora" and not find_spec("peft"):
-            raise ValueError('it needs peft: install the extra, as in pip install ".[hf]"')
+            raise ValueError('it needs peft: pip install "trainrecon[hf]"')
         return tune
 
     def input_side(self) -> int | None:

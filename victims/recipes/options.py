@@ -16,7 +16,7 @@ Augmentation = Literal["flip", "crop", "resized-crop"]
 
 
 class Recipe(BaseModel):
-    """How a victim is trained. docs/grids.md explains each option."""
+    """How a victim is trained."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

@@ -1,0 +1,124 @@
+"""A trial: one trained victim with its data, which can be attacked and scored in this process."""
+
+import io
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import pandas as pd
+from PIL import Image
+from torch import Tensor
+
+from attacks import Reconstruction, Target
+from bench.datasets.circle import CirclePool
+from bench.datasets.split import Pool, Split
+from bench.models.supplied import Models, Supplied
+from bench.pipeline import steps
+from bench.pipeline.harness import as_arrays, checked, target_of
+from victims import TrainedVictim, Victim
+
+StateDict = dict[str, Tensor]
+
+
+class TrialSource(Protocol):
+    """Where a trial's victim and data come from. A stored run loads each on first use."""
+
+    @property
+    def recipe(self) -> Victim | Supplied: ...
+
+    @property
+    def victim(self) -> TrainedVictim: ...
+
+    @property
+    def split(self) -> Split: ...
+
+    def state_dict(self, initial: bool) -> StateDict: ...
+
+
+@dataclass(frozen=True)
+class JustTrained:
+    """The source of a trial that was trained in this process."""
+
+    recipe: Victim
+    victim: TrainedVictim
+    split: Split
+
+    def state_dict(self, initial: bool) -> StateDict:
+        return dict((self.victim.initial_model if initial else self.victim.model).state_dict())
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`summary` has a leaderboard row's scores, and `samples` a row per image and decoy."""
+
+    summary: dict[str, Any]
+    samples: pd.DataFrame = field(repr=False)
+    picture: Image.Image = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A trained victim, with the data that only scoring may look at.
+
+    One that is a cell of a stored run also has its leaderboard `row`, and the `reconstruction` that
+    its attack returned.
+    """
+
+    n: int
+    seed: int
+    max_candidates: int
+    _source: TrialSource = field(repr=False)
+    row: dict[str, Any] = field(default_factory=dict, repr=False)
+    reconstruction: Reconstruction | None = field(default=None, repr=False)
+    _exposure: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def victim(self) -> TrainedVictim:
+        return self._source.victim
+
+    @cached_property
+    def weights(self) -> StateDict:
+        return self._source.state_dict(initial=False)
+
+    @cached_property
+    def initial_weights(self) -> StateDict:
+        return self._source.state_dict(initial=True)
+
+    @property
+    def candidates(self) -> Tensor | None:
+        return self.reconstruction.candidates if self.reconstruction else None
+
+    @cached_property
+    def target(self) -> Target:
+        """What a stored cell's attack was given, or else what any attack gets."""
+        return self.target_for(self.row.get("knowledge", "weights"))
+
+    @property
+    def _split(self) -> Split:
+        return self._source.split
+
+    def target_for(self, knowledge: str) -> Target:
+        """Make a new target, with what an attack of that knowledge is given."""
+        victim = self.victim
+        shape, classes = victim.input_shape, victim.num_classes
+        models = Models(victim.model, victim.initial_model, victim.base_model, shape, classes)
+        bounds = CirclePool.bounds if len(shape) == 1 else Pool.bounds
+        return target_of(
+            models, bounds, self.max_candidates, knowledge, lambda: self._split.spare()
+        )
+
+    def score(self, reconstruction: Reconstruction, exposure: bool) -> Scores:
+        """Score a reconstruction as a run does. The exposure is measured at most once."""
+        recipe, victim, split = self._source.recipe, self.victim, self._split
+        members, controls = split.members(), split.controls()
+        attacked = as_arrays(checked(reconstruction, self.target_for("weights")))
+        logits = steps.logits(victim.model, members, controls)
+        scored = steps.score(members, controls, split.pool.classes, logits, attacked, victim.model)
+        if exposure and not self._exposure:
+            start = victim.base_model or victim.initial_model
+            measured = steps.expose(recipe, victim.model, start, members, controls, logits)
+            self._exposure.update(measured)
+        if isinstance(recipe, Supplied):  # its controls may be labelled by its own answers
+            scored.summary["test_accuracy"] = None
+        picture = Image.open(io.BytesIO(scored.picture))
+        return Scores(scored.summary | self._exposure, pd.DataFrame(scored.columns), picture)

@@ -1,0 +1,92 @@
+"""The report's leaderboard: each attack's means over the seeds of each victim."""
+
+import numpy as np
+import pandas as pd
+
+from bench.report.comparing import Mean, comparisons
+from bench.storage.ranks import rank
+
+# An attack's means are ranked against those with the same victim, knowledge and budget.
+VICTIM_CONTEST = ["dataset", "victim", "n", "knowledge", "max_candidates", "oracle_tuned"]
+SUMMARY_ROW = [*VICTIM_CONTEST, "attack"]
+AVERAGED = [
+    "recovered",
+    "false_recovered",
+    "near_exact",
+    "identified",
+    "false_identified",
+    "exposure_rate",
+    "exposure_auc",
+    "loss_exposure_rate",
+    "embeddings_recovered",
+    "ssim_mean",
+    "margin_recall",
+    "test_accuracy",
+    "epsilon",
+    "attack_seconds",
+    "controls",
+]
+
+
+def ended(cells: pd.DataFrame) -> pd.DataFrame:
+    """Return the cells that are neither pending nor outdated. A skip or a failure scores 0."""
+    cells = cells[(cells.status != "pending") & ~cells.outdated]
+    cells = cells.astype(dict.fromkeys(AVERAGED, float))
+    unscored = cells.status != "ok"
+    cells.loc[unscored, "recovered"] = 0.0
+    for name in ("near_exact", "identified", "ssim_mean"):
+        applies = cells.groupby("dataset")[name].transform("count") > 0  # points have none
+        cells.loc[unscored & applies, name] = 0.0
+    return cells
+
+
+def _ranks(cells: pd.DataFrame) -> pd.Series:
+    """Rank each victim's attacks on the seeds of its largest comparison, by `SUMMARY_ROW`."""
+    counted = pd.Series(False, cells.index)
+    for _, rows in cells[~cells.variant & ~cells.oracle_tuned].groupby(VICTIM_CONTEST):
+        seeds = {attack: frozenset(own) for attack, own in rows.groupby("attack", sort=False).seed}
+        largest = next(comparisons(seeds))
+        counted[rows.index] = rows.attack.isin(largest.attacks) & rows.seed.isin(largest.cells)
+    means = cells[counted].groupby(SUMMARY_ROW)[["recovered", "ssim_mean"]].mean()
+    return rank(means.reset_index(), VICTIM_CONTEST).set_axis(means.index)
+
+
+def _in_reading_order(summary: pd.DataFrame) -> pd.DataFrame:
+    """Sort by victim, as they first come, then by contest, and then by rank."""
+    summary["victim_order"] = summary.groupby(["dataset", "victim"], sort=False).ngroup()
+    ascending = {
+        "victim_order": True,
+        "n": True,
+        "oracle_tuned": True,
+        "knowledge": False,
+        "max_candidates": True,
+        "rank": True,
+        "recovered": False,
+    }
+    return summary.sort_values(list(ascending), ascending=[*ascending.values()], ignore_index=True)
+
+
+def summarise(cells: pd.DataFrame) -> pd.DataFrame:
+    """Make a row for each attack and victim, over the seeds that it was tried on."""
+    tried = ended(cells)
+    tried = tried.assign(scored=tried.status == "ok", few_controls=tried.few_controls.eq(True))
+    tried = tried[tried.groupby(SUMMARY_ROW).scored.transform("any")]
+    summary = tried.groupby(SUMMARY_ROW, sort=False).agg(
+        **{name: (name, "mean") for name in AVERAGED},
+        recovered_sd=("recovered", "std"),
+        recovered_least=("recovered", "min"),
+        recovered_most=("recovered", "max"),
+        ssim_error=("ssim_mean", "sem"),
+        seeds=("scored", "sum"),
+        seeds_tried=("scored", "size"),
+        variant=("variant", "any"),
+        published=("published", "any"),
+        converged=("converged", "all"),
+        few_controls=("few_controls", "any"),
+    )
+    ssims = map(Mean, summary.ssim_mean, summary.ssim_error, summary.seeds_tried - 1)
+    intervals = [ssim.interval(min(0, ssim.value), 1) for ssim in ssims]
+    summary["ssim_low"], summary["ssim_high"] = np.reshape(intervals, (-1, 2)).T
+    summary["missed"] = summary.seeds_tried - summary.seeds
+    summary["rank"] = _ranks(tried)
+    return _in_reading_order(summary.reset_index())
