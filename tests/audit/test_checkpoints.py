@@ -153,6 +153,7 @@ def test_two_heads_need_a_choice():
         loaded(model)
 
 
+@pytest.mark.slow
 def test_a_model_by_factory_or_from_timm(tmp_path, cli):
     layers = "nn.Conv2d(1, 2, 28), nn.Dropout(), nn.Flatten()"
     source = f"from torch import nn\ndef make(): return nn.Sequential({layers})"
@@ -304,6 +305,7 @@ def test_the_order_of_an_mlps_columns_is_read_from_its_weights(tmp_path, last):
     assert audited(torch.tensor(images / 255).float()).argmax(1).tolist() == list(range(8))
 
 
+@pytest.mark.slow
 def test_named_architectures_bring_their_inputs_and_take_any_head(tmp_path):
     model, x = torchvision.models.resnet18(num_classes=3).eval(), torch.rand(1, 3, 224, 224)
     torch.save(model.state_dict(), tmp_path / "w")

@@ -27,6 +27,7 @@ def blocks(page, language):
     )
 
 
+@pytest.mark.slow
 def test_the_guide_finds_the_leak(cli, tmp_path, monkeypatch, pretrained):
     images = Photos(side=48).load()[0].transpose(0, 2, 3, 1)
     write_folder(tmp_path / "photos/train", images[:8], suffix=".jpg")
@@ -36,6 +37,7 @@ def test_the_guide_finds_the_leak(cli, tmp_path, monkeypatch, pretrained):
         blocks("guides/audit.md", "sh"),
     )
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("bench.scoring.membership.whitening.MOST_ENTRIES", 1024**2)  # quicker
     exec(training.replace("config(model", "config({'input_size': (3, 40, 40)}, model"), names := {})
     brief = ["--input-shape", "3x40x40", "--attack", "none", "--augment", "none"]
     assert cli(*audit, *brief)[0] == 0
@@ -50,6 +52,7 @@ def test_the_guide_finds_the_leak(cli, tmp_path, monkeypatch, pretrained):
 
 
 @pytest.mark.filterwarnings("ignore")  # of backward hooks, from Opacus
+@pytest.mark.slow
 def test_the_private_head_passes(cli, tmp_path, monkeypatch):
     """A backbone of random weights on digits stands in for DINOv2 on photographs."""
     pytest.importorskip("opacus")

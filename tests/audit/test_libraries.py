@@ -88,6 +88,7 @@ def as_transformers(resnet18, folder):
     return folder
 
 
+@pytest.mark.slow
 def test_the_same_weights_give_the_same_pictures_through_either_library(tmp_path, pretrained):
     victim = {"name": "finetune", "batch_norm": "frozen", "epochs": 3}
     trained = bench.train(Photos(), victim, 4, seed=5).victim

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from torch import nn
 
 import bench
-from attacks import Attack, Reconstruction
+from attacks import Attack, Reconstruction, toolkit
 from bench.audit.checks.membership import measuring
 from bench.audit.checks.pictures import matching
 from bench.datasets import npz, stack
@@ -59,6 +59,7 @@ class Returning(Attack):
         return Reconstruction(0.3 * images.flip(3) + 0.5 if self.mirrored else images)
 
 
+@pytest.mark.slow
 def test_a_harmless_model_passes(audit, harmless):
     result, said = audit(harmless, TRAIN)
     assert (result.verdict, result.summary["found"]) == ("nothing-found", []), said
@@ -108,6 +109,7 @@ def test_membership_is_called_membership_and_swapped_folders_do_not_pass(audit, 
     assert swapped.verdict == "inconclusive" and "swapped" in said
 
 
+@pytest.mark.slow
 def test_no_attack_still_rewinds_the_start(audit):
     result, _ = audit(
         fitted(network(10), IMAGES[:30], LABELS[:30], 30, 0.01, 0),
@@ -116,6 +118,21 @@ def test_no_attack_still_rewinds_the_start(audit):
         attacks=["none"],
     )
     assert result.verdict == "leaks" and "rewound" in result.summary["exposure_method"]
+
+
+def test_an_attack_is_given_the_start_that_exposure_read(audit, telling):
+    given = []
+
+    class Asking(Returning):
+        def reconstruct(self, target):
+            given.append((target.found_start, toolkit.rewind(target)))
+            return super().reconstruct(target)
+
+    options = {"initial": network(10), "attacks": [Asking()], "augment": "none"}
+    result, _ = audit(telling, TRAIN[:30], UNSEEN, **options)
+    ((found, start),) = given
+    assert found.model is not None and start is not None
+    assert "initial weights" in result.summary["exposure_method"]
 
 
 def test_files_that_it_never_saw_raise_no_alarm(audit, telling):

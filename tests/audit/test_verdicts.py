@@ -26,6 +26,7 @@ def audit(cli, tmp_path):
     return call
 
 
+@pytest.mark.slow
 def test_a_leak_is_suspected_blind_and_named_given_the_files(audit, files, tmp_path):
     status, blind = audit(*files, "--fail-on", "leaks")
     assert (status, blind["verdict"]) == (0, "suspect")
@@ -49,6 +50,7 @@ def convnet():
     return nn.Sequential(*front, nn.Linear(16 * 196, 64), nn.ReLU(), nn.Linear(64, 10))
 
 
+@pytest.mark.slow
 def test_a_live_cnn_with_its_initial_weights(files, tmp_path):
     model = fitted(convnet(), digits()[0][:8, None], range(8), 60, 0.01, 0).train()
     paths = {"train_data": tmp_path / "train.npz", "control_data": tmp_path / "control.npz"}
@@ -67,6 +69,7 @@ def test_a_linear_classifier_gives_away_its_rows(audit, files, tmp_path):
 
 
 @pytest.mark.parametrize("make", [network, convnet])
+@pytest.mark.slow
 def test_an_untrained_network(make):
     result = bench.audit_model(make(), "1x28x28", quiet=True)
     assert result.verdict == "nothing-found" and result.candidates.shape == (0, 1, 28, 28)
@@ -83,7 +86,7 @@ def test_a_model_that_does_not_fit_its_labels_or_suit_an_attack(audit, files, tm
 @pytest.mark.parametrize(
     ("ending", "status", "exit_status"),
     [
-        ("time.sleep(1000)", "timeout", 3),
+        pytest.param("time.sleep(1000)", "timeout", 3, marks=pytest.mark.slow),
         ("raise KeyboardInterrupt", "interrupted", 130),
         ("sys.exit(1)", "failed", 3),
     ],

@@ -125,9 +125,9 @@ def test_the_fast_cosine_is_that_of_the_whitened_gradient(make, monkeypatch):
 def test_a_change_of_low_rank_is_known_for_an_adapter():
     torch.manual_seed(0)
     low, noise = torch.randn(64, 4) @ torch.randn(4, 80), torch.randn(64, 80)
-    columns, rows = layer._adapter(low + 0.01 * noise)
+    columns, rows = layer._adapter_spans(low + 0.01 * noise)
     assert torch.allclose(columns.T @ columns @ low @ rows.T @ rows, low, atol=0.05)
-    assert len(rows) == 4 and layer._adapter(noise) is None
+    assert len(rows) == 4 and layer._adapter_spans(noise) is None
 
 
 def test_every_tensor_is_made_on_the_models_device():
@@ -135,7 +135,7 @@ def test_every_tensor_is_made_on_the_models_device():
     model, start = trained(convolutional)
     with torch.device("meta"):
         scores = scored(model, start).scores
-        layer._adapter(model[-1].weight.detach())
+        layer._adapter_spans(model[-1].weight.detach())
     assert exposure(scores, 30).auc > 0.9
     assert scored(model, model) is None
 

@@ -37,7 +37,7 @@ LARGEST_SIDE = 4096  # that a processor may ask for
 def using(library: str, what: object) -> Iterator[None]:
     """Silence the library while it loads `what`, and report its errors as bad input."""
     if not find_spec(library):
-        raise InputError(f"{what} needs {library}: pip install transformers peft")
+        raise InputError(f'{what} needs {library}: pip install "trainrecon[hf]"')
     from transformers import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

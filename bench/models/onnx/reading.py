@@ -172,7 +172,7 @@ def onnx_network(path: Path, shape: tuple[int, ...] | None) -> Network:
     check_file(path)
     for library in ("onnx", "onnxruntime"):
         if not find_spec(library):
-            raise InputError(f"{path} needs {library}: pip install onnx onnxruntime")
+            raise InputError(f'{path} needs {library}: pip install "trainrecon[onnx]"')
     try:
         return _read(path, shape)
     except Exception as error:  # a damaged graph can raise anything

@@ -21,25 +21,30 @@ from bench.scoring.membership.combining import combined, layer_weights, within_c
 from bench.scoring.membership.network import Midway
 from bench.scoring.membership.views import Augmentation, View, cropped, flipped, plain, views_of
 
-NORMALISING, NORMALISING_BATCH = 96, 32  # files that batch statistics are measured on; at once
-FEWEST_OBSERVED, MOST_OBSERVED = 128, 3000  # files that the covariances are measured on
+NORMALISING_FILES = 96  # that batch statistics are measured on
+NORMALISING_BATCH = 32
+FEWEST_OBSERVED = 128  # files that the covariances are measured on
+MOST_OBSERVED = 3000
 # Without a word on augmentation, so many files of each set are scored flipped and cropped too. A
 # view is kept if it shows nearly the signal of the plain one, and more than chance would.
-PILOT, AS_TELLING, STANDARD_ERRORS = 80, 0.7, 2.0
+PILOT_FILES = 80
+AS_TELLING = 0.7
+STANDARD_ERRORS = 2.0
 USUAL_WAYS = 4  # plain, flipped, cropped, or both
-OBSERVING, PILOTING = 0.2, 0.25  # of the time that is left, at most
+OBSERVING_SHARE = 0.2  # of the time that is left, at most
+PILOT_SHARE = 0.25
 EVEN_WEIGHT = 0.25  # of a view's weight; the rest follows its loss, as training's gradient did
 
 
 @dataclass(frozen=True)
 class Files:
-    """`labels`, `classes` and `fits` are the members', then the controls'."""
+    """The files to score. Each array lists the members, and then the controls."""
 
     members: Pixels
     controls: Pixels
     labels: np.ndarray
     classes: np.ndarray
-    fits: np.ndarray
+    fits: np.ndarray  # the log-odds of the labels
 
     def pixels(self, rows: np.ndarray) -> np.ndarray:
         count = len(self.members)
@@ -50,7 +55,7 @@ class Files:
 
 @dataclass(frozen=True)
 class ChangeScores:
-    """`scores` is NaN where time ran out. The views were the best of `tried` ways."""
+    """A score for each file, or NaN where time ran out. The views were the best of `tried` ways."""
 
     scores: np.ndarray
     layers: int
@@ -65,7 +70,7 @@ def _blank(model: nn.Module) -> nn.Module:
     return blank
 
 
-class _Reader:
+class _ChangeReader:
     def __init__(
         self,
         model: nn.Module,
@@ -84,7 +89,7 @@ class _Reader:
         return torch.tensor(self.files.pixels(rows), device=self.device)
 
     def batches(self, rows: np.ndarray, share: float) -> Iterator[tuple[Tensor, Tensor]]:
-        """Pixels and labels, until that share of the time is spent."""
+        """Yield pixels and labels, until that share of the time is spent."""
         now, size = time.monotonic(), self.midway.batch
         end = now + share * (self.end - now)
         for part in np.split(rows, range(size, len(rows), size)):
@@ -95,6 +100,8 @@ class _Reader:
                 return
 
     def prepare(self, views: list[View]) -> None:
+        """Measure the batch statistics and each layer's covariances, on a mix of the views."""
+
         def mixed(x: Tensor) -> Tensor:
             turns = views[: len(x)]
             x = x.clone()
@@ -102,12 +109,12 @@ class _Reader:
                 x[turn :: len(turns)] = view(x[turn :: len(turns)])
             return x
 
-        layers, some = self.midway.layers, self.order[:NORMALISING]
+        layers, some = self.midway.layers, self.order[:NORMALISING_FILES]
         parts = np.array_split(some, max(1, len(some) // NORMALISING_BATCH))
         self.midway.renormalise(mixed(self._pixels(part)) for part in parts)
         wanted = max(layer.rows_wanted // layer.places for layer in layers)
         observed = self.order[: max(FEWEST_OBSERVED, min(MOST_OBSERVED, wanted))]
-        for x, labels in self.batches(observed, OBSERVING):
+        for x, labels in self.batches(observed, OBSERVING_SHARE):
             for layer, pair in zip(layers, self.midway.factors(mixed(x), labels)[1], strict=True):
                 layer.observe(*pair, len(observed))
         for layer in layers:
@@ -115,7 +122,7 @@ class _Reader:
             self.tick()
 
     def cosines(self, x: Tensor, labels: Tensor, views: list[View]) -> tuple[Tensor, Tensor]:
-        """(views, probes, files), and the log-odds (views, files)."""
+        """Return the cosines (views, probes, files), and the log-odds (views, files)."""
         cosines, fits = [], []
         for view in views:
             fit, factors = self.midway.factors(view(x), labels)
@@ -125,12 +132,15 @@ class _Reader:
         return torch.stack(cosines).nan_to_num(0, 0, 0), torch.stack(fits)
 
     def likely_augmentation(self) -> list[Augmentation]:
-        """The one step that knows which files are members. The statistics allow for it."""
+        """Find the usual views under which a few members stand out from controls.
+
+        This is the one step that knows which files are members. The statistics allow for it.
+        """
         member = self.order < len(self.files.members)
         turns = np.where(member, member.cumsum(), (~member).cumsum())
-        rows = self.order[turns.argsort(kind="stable")[: 2 * PILOT]]
+        rows = self.order[turns.argsort(kind="stable")[: 2 * PILOT_FILES]]
         views: list[View] = [plain, flipped, cropped]
-        parts = [self.cosines(*batch, views)[0] for batch in self.batches(rows, PILOTING)]
+        parts = [self.cosines(*batch, views)[0] for batch in self.batches(rows, PILOT_SHARE)]
         cosines = torch.cat(parts, 2).double().cpu().numpy()
         rows = rows[: cosines.shape[2]]
         own = rows < len(self.files.members)
@@ -152,7 +162,7 @@ def change_scores(
     end: float = math.inf,
     progress: Callable[[float], None] = lambda share: None,
 ) -> ChangeScores | None:
-    """None if no layer that can be read has changed. `end` is a time on the monotonic clock.
+    """Score the files until `end`, on the monotonic clock. None if no readable layer changed.
 
     With no `start`, the weights themselves are taken for the change, and the start is its noise.
     """
@@ -161,7 +171,7 @@ def change_scores(
     def tick() -> None:
         progress(sum(part.shape[1] for part in done) / len(files.labels))
 
-    reader = _Reader(model, start, files, end, tick)
+    reader = _ChangeReader(model, start, files, end, tick)
     if not reader.midway.layers:
         return None
     reader.prepare(views_of(augment))

@@ -1,4 +1,4 @@
-"""One layer's testimony: the cosine of a file's gradient with the change in the layer's weights.
+"""One layer's score: the cosine of a file's gradient with the change in the layer's weights.
 
 A file's gradient is Σ δ ⊗ h over places, where h is what the layer read and δ the signal at its
 output. Both sides are whitened (as in K-FAC), so that what all files share counts for little. No
@@ -14,15 +14,20 @@ from torch import Tensor, nn
 
 from bench.scoring.membership.whitening import RIDGE, START_RIDGE, Whitening
 
-ROWS_PER_WIDTH, FEWEST_ROWS = 3, 2000  # that a covariance is measured on
+ROWS_PER_WIDTH = 3  # that a covariance is measured on
+FEWEST_ROWS = 2000
 # Random directions on each side that a gradient's length is measured along: few if it has many
 # places to average over, or if the layer is very wide.
-FEWEST_DIRECTIONS, DIRECTIONS_BY_PLACES, MOST_SKETCH_ENTRIES = 32, 1024, 2**22
-MOST_RANK, GAP, REST = 64, 0.2, 0.05  # an adapter's change: its rank, the drop after it, the rest
+FEWEST_DIRECTIONS = 32
+DIRECTIONS_BY_PLACES = 1024
+MOST_SKETCH_ENTRIES = 2**22
+MOST_ADAPTER_RANK = 64  # of an adapter's change
+ADAPTER_DROP = 0.2  # its singular values drop to this share after its rank
+ADAPTER_REST = 0.05  # of its energy, at most, lies past its rank
 
 
 def _flattened(matrix: Tensor, rank: int) -> Tensor:
-    """Its strong directions are what whole classes wrote, so they are cut to the median's strength.
+    """Cut the strong directions, which whole classes wrote, to the median's strength.
 
     The files wrote no more than `rank` directions. The rest is drift, and is not raised to theirs.
     """
@@ -40,16 +45,16 @@ def _probe(change: Tensor, signals: Whitening, reads: Whitening, rank: int) -> T
 
 
 def _evened(change: Tensor) -> Tensor:
-    """With rows and columns of like lengths, as Adam leaves them. Those near zero stay small."""
+    """Give the rows and columns like lengths, as Adam does. Those near zero stay small."""
     for axis in (1, 0) * 3:
         lengths = change.norm(dim=axis, keepdim=True)
         change = change / (lengths + lengths.mean() + 1e-30)
     return change
 
 
-def _adapter(change: Tensor) -> tuple[Tensor, Tensor] | None:
-    """If the change has a low rank: orthonormal rows that span its columns, and its rows."""
-    most = min(MOST_RANK, min(change.shape) // 4)
+def _adapter_spans(change: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Return orthonormal bases of the change's columns and of its rows, if it has a low rank."""
+    most = min(MOST_ADAPTER_RANK, min(change.shape) // 4)
     if not most:
         return None
     change = change / change.norm()
@@ -57,13 +62,18 @@ def _adapter(change: Tensor) -> tuple[Tensor, Tensor] | None:
     span = torch.linalg.qr(change @ torch.tensor(tests, device=change.device)).Q
     left, values, right = torch.linalg.svd(span.T @ change, full_matrices=False)
     values = values.clamp(min=1e-3 * float(values[0]))
-    drops = (values[1 : most + 1] < GAP * values[:most]).nonzero()
+    drops = (values[1 : most + 1] < ADAPTER_DROP * values[:most]).nonzero()
     rank = int(drops[-1]) + 1 if len(drops) else 0
-    return ((span @ left).T[:rank], right[:rank]) if values[:rank].norm() ** 2 > 1 - REST else None
+    if not values[:rank].norm() ** 2 > 1 - ADAPTER_REST:
+        return None
+    return (span @ left).T[:rank], right[:rank]
 
 
 class Layer:
-    """`files_first` is false for a dense layer that takes its inputs as (places, files, width)."""
+    """A changed layer. Call `observe` on some batches, then `prepare`, and then `cosines`.
+
+    `files_first` is false for a dense layer that takes its inputs as (places, files, width).
+    """
 
     def __init__(self, module: Any, change: Tensor, places: int, files_first: bool) -> None:
         self.module, self.change = module, change.flatten(1)
@@ -73,14 +83,14 @@ class Layer:
         self.random = np.random.default_rng(0)
 
     def _rows(self, values: Tensor) -> Tensor:
-        """(files, places, width)."""
+        """Arrange what the layer read or wrote as (files, places, width)."""
         if isinstance(self.module, nn.Conv2d):
             return values.flatten(2).mT
         values = values if self.files_first else values.transpose(0, 1)
         return values.reshape(-1, self.places, values.shape[-1])
 
     def observe(self, read: Tensor, signal: Tensor, files: int) -> None:
-        """A batch of the `files` that are to be observed."""
+        """Add one batch, of so many `files` in all, to the covariances of both sides."""
         if isinstance(conv := self.module, nn.Conv2d):
             padding = conv.padding if isinstance(conv.padding, tuple) else "same"
             edge = [side // 2 for side in conv.kernel_size] if padding == "same" else padding
@@ -93,7 +103,7 @@ class Layer:
 
     def _probes(self, ridge: float, rank: int) -> list[Tensor]:
         signals, reads = self.sides
-        if self.places > 1 and (spans := _adapter(self.change)):
+        if self.places > 1 and (spans := _adapter_spans(self.change)):
             # The change is B A, and A is mostly its random start. B is a sum of δ ⊗ A h, and the
             # rest of A a sum of Bᵀδ ⊗ h. So each is read in the few directions of the other.
             columns, rows = spans
@@ -116,6 +126,7 @@ class Layer:
         return side.probes(torch.tensor(rows, dtype=self.change.dtype, device=self.change.device))
 
     def prepare(self, start_known: bool, members: int) -> None:
+        """Turn the change and the covariances into the weights that `cosines` applies."""
         probes = self._probes(RIDGE if start_known else START_RIDGE, members * self.places)
         self.signal_sketch, read_sketch = map(self._sketch, self.sides, self.change.shape)
         weight = torch.cat([*probes, read_sketch]).view(-1, *self.module.weight.shape[1:])
@@ -124,7 +135,7 @@ class Layer:
         del self.sides, self.change
 
     def cosines(self, read: Tensor, signal: Tensor) -> Tensor:
-        """(probes, files), up to a factor that all files share."""
+        """Return the cosines (probes, files), up to a factor that all files share."""
         written = self._rows(torch.func.functional_call(self.module, self.weights, read))
         signals, cut = self._rows(signal), self.probed[0] * self.probed[1]
         signals = F.normalize(signals, dim=(1, 2), eps=1e-30)  # type: ignore[arg-type]

@@ -16,11 +16,10 @@ UNCHANGED = 1e-5  # a relative change that is only rounding
 PROGRESS = 0.4  # of the way from the start: more than half of the change is written early
 # Past that many multiplications for a file, only the layers with the fewest places are read, up to
 # this share of the changed weights. The others cost the most, and have the least room to remember.
-CHEAP, ENOUGH_WEIGHTS = 3e8, 0.9
-BATCH_VALUES, MOST_BATCH = (
-    2**26,
-    128,
-)  # of what the changed layers read and write, at once; of files
+CHEAP_MULTIPLICATIONS = 3e8
+ENOUGH_WEIGHTS = 0.9
+BATCH_VALUES = 2**26  # that the changed layers read and write, at once
+MOST_BATCH = 128  # files
 Factors = list[tuple[Tensor, Tensor]]
 
 
@@ -39,7 +38,10 @@ def _watching(modules: Iterable[Any]) -> Iterator[dict[Any, tuple[Tensor, Tensor
 
 
 def _changes(model: nn.Module, start: nn.Module) -> dict[Any, Tensor]:
-    """A new head's change is mostly its unknown start, so it serves only if nothing else does."""
+    """Return the change in the weight of each layer that can be read.
+
+    A new head's change is mostly its unknown start, so it serves only if nothing else does.
+    """
     known: dict[Any, Tensor] = {}
     new: dict[Any, Tensor] = {}
     pairs: list[Any] = list(zip(model.modules(), decayed(model, start)[0].modules(), strict=True))
@@ -53,7 +55,7 @@ def _changes(model: nn.Module, start: nn.Module) -> dict[Any, Tensor]:
 
 def _affordable(places: dict[Any, int]) -> list[Any]:
     sizes = {module: module.weight.numel() for module in places}
-    if sum(sizes[module] * places[module] for module in places) < CHEAP:
+    if sum(sizes[module] * places[module] for module in places) < CHEAP_MULTIPLICATIONS:
         return list(places)
     for most in sorted(set(places.values())):
         kept = [module for module in places if places[module] <= most]
@@ -63,7 +65,10 @@ def _affordable(places: dict[Any, int]) -> list[Any]:
 
 
 class Midway:
-    """`x` is one input. `batch` is how many files to pass at once."""
+    """The network partway from its start to its end, and the `layers` of it that are read.
+
+    `x` is one input. `batch` is how many files to pass at once.
+    """
 
     @torch.no_grad()
     def __init__(self, model: nn.Module, start: nn.Module, x: Tensor) -> None:
@@ -73,7 +78,8 @@ class Midway:
         tracked = [pair for pair in pairs if getattr(pair[0], "running_var", None) is not None]
         self.norms = [a for a, b in tracked if not torch.allclose(a.running_var, b.running_var)]
         for now, first in zip(self.network.parameters(), start.parameters(), strict=True):
-            now.lerp_(first, (1 - PROGRESS) * bool(first.any()))
+            if first.any():  # or else the layer is new, and its start unknown
+                now.lerp_(first, 1 - PROGRESS)
 
         # The second file's signal shows where in each layer's outputs a file's rows lie.
         with _watching(changes) as seen:
@@ -91,7 +97,7 @@ class Midway:
         self.batch = max(1, min(MOST_BATCH, BATCH_VALUES // max(1, values)))
 
     def _lay_out(self, x: Tensor) -> None:
-        """Convolutions are faster with the channels last, but a network's own `view` may refuse."""
+        """Put the channels last, which is faster, unless the network's own `view` refuses."""
         try:
             self.network.to(memory_format=torch.channels_last)(torch.cat([x, x]))  # type: ignore[call-overload]
         except RuntimeError:
@@ -109,7 +115,7 @@ class Midway:
         self.network.eval()
 
     def factors(self, x: Tensor, labels: Tensor) -> tuple[Tensor, Factors]:
-        """Each label's log-odds; and what each layer read, and the signal at its output."""
+        """Return each label's log-odds, and each layer's input and the signal at its output."""
         with _watching(layer.module for layer in self.layers) as seen:
             fits = fit(self.network(x), labels)
         reads, written = zip(*(seen[layer.module] for layer in self.layers), strict=True)

@@ -38,10 +38,14 @@ def _chained(steps: Sequence[View], x: Tensor) -> Tensor:
 
 
 def views_of(augment: Sequence[Augmentation]) -> list[View]:
+    """Return the views that stand for this augmentation: crops in turn, every other one flipped."""
     own, flips = [each for each in augment if callable(each)], "flip" in augment
     crops: list[View] = [partial(cropped, crop=crop) for crop in CROPS]
     cuts = crops if "crop" in augment else [plain]
-    return [
-        partial(_chained, [cuts[turn % len(cuts)], *[flipped] * (flips and turn % 2 == 0), *own])
-        for turn in range(DRAWS if own else max(len(cuts), 1 + flips))
-    ]
+    views: list[View] = []
+    for turn in range(DRAWS if own else max(len(cuts), 2 if flips else 1)):
+        steps = [cuts[turn % len(cuts)]]
+        if flips and turn % 2 == 0:
+            steps.append(flipped)
+        views.append(partial(_chained, steps + own))
+    return views

@@ -7,8 +7,9 @@ from torch import Tensor
 
 # Of each variance. Less tells files apart better, but needs more rows to measure. Whitening also
 # magnifies a random start, so it is held back where the change still holds one.
-RIDGE, START_RIDGE = 0.04, 1.0
-QUIET = 1e-3  # of the mean variance: the floor under a channel that is never active
+RIDGE = 0.04
+START_RIDGE = 1.0
+VARIANCE_FLOOR = 1e-3  # of the mean variance: the floor under a channel that is never active
 MOST_ENTRIES = 4608**2  # a wider side is whitened in blocks, as if they did not correlate
 
 
@@ -29,10 +30,10 @@ class Whitening:
 
     def deviations(self) -> Tensor:
         variances = torch.cat([block.diagonal() for block in self.blocks])
-        return (variances + QUIET * variances.mean() + 1e-30).sqrt()
+        return (variances + VARIANCE_FLOOR * variances.mean() + 1e-30).sqrt()
 
     def within(self, axes: Tensor) -> "Whitening":
-        """That of the observed rows' coordinates along these axes, (k, width)."""
+        """Return the whitening of the observed rows' coordinates along these axes, (k, width)."""
         narrow = Whitening(len(axes), axes)
         for block, part in self._beside(axes):
             narrow.blocks[0] += part @ block @ part.T
@@ -45,11 +46,11 @@ class Whitening:
         return self
 
     def white(self, rows: Tensor) -> Tensor:
-        """rows L⁻ᵀ."""
+        """Return the whitened rows: rows L⁻ᵀ."""
         solve = torch.linalg.solve_triangular
         return torch.cat([solve(b.T, p, upper=True, left=False) for b, p in self._beside(rows)], 1)
 
     def probes(self, rows: Tensor) -> Tensor:
-        """rows L⁻¹, whose product with a raw vector is that of `rows` with the whitened one."""
+        """Return rows L⁻¹: its product with a vector is that of `rows` with the whitened one."""
         solve = torch.linalg.solve_triangular
         return torch.cat([solve(b, p, upper=False, left=False) for b, p in self._beside(rows)], 1)

@@ -141,6 +141,8 @@ def judge_pictures_without_files(
         remarks.append(doubt("candidates-cut", text))
     if survey and survey.untrained:
         return blocked(remarks) or Check("not-applicable", "The weights are untrained."), remarks
+    if found.beyond_reach or survey and not survey.pictures:
+        return OUT_OF_REACH, remarks
     return blocked(remarks) or Check("cleared", "Runs agree on no candidate."), remarks
 
 
