@@ -26,6 +26,7 @@ from bench.limits import MAX_N
 from bench.models.spec import ModelSpec
 from bench.models.supplied import FILES, PERHAPS_FILES, Models, Supplied, file_in
 from victims import register
+from victims.recipes.options import Recipe
 
 if TYPE_CHECKING:
     from bench.datasets.split import Split
@@ -75,6 +76,14 @@ class CheckpointVictim(Supplied):
     base: str | None = None
     initial: str | None = None
     transform: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_training_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        for name in options:
+            if name in Recipe.model_fields and name not in cls.model_fields:
+                raise ValueError(f"a checkpoint is not trained here, so it takes no {name}")
+        return options
 
     @model_validator(mode="after")
     def _check_files_exist(self) -> Self:
