@@ -37,10 +37,6 @@ class Exposure:
     auc_interval: tuple[float, float]
     auc_chance: float
 
-    @property
-    def exposed(self) -> np.ndarray:
-        return self.shares > 1 - FALSE_ALARMS
-
 
 def _rate_interval(shares: np.ndarray, effective: float) -> tuple[float, float]:
     """Return the rate's interval.
