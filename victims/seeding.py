@@ -15,7 +15,7 @@ import torch
 
 @contextlib.contextmanager
 def _cuda_generators_restored(needed: bool) -> Iterator[None]:
-    """Restores every GPU's generator, and starts CUDA only if the work needs it."""
+    """Restore every GPU's generator, and start CUDA only if the work needs it."""
     if needed or torch.cuda.is_initialized():
         with torch.random.fork_rng(range(torch.cuda.device_count()), device_type="cuda"):
             yield
@@ -30,7 +30,7 @@ def _cuda_generators_restored(needed: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def own_generators(device: torch.device | str) -> Iterator[None]:
-    """Restores every global generator after work on `device`, whatever that seeds or draws."""
+    """Restore every global generator after work on `device`, whatever that seeds or draws."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with (
@@ -45,7 +45,7 @@ def own_generators(device: torch.device | str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def seeded_torch(seed: int, device: torch.device | str) -> Iterator[None]:
-    """Seeds PyTorch on the CPU and on that kind of device, and restores it afterwards."""
+    """Seed PyTorch on the CPU and on that kind of device, and restore it afterwards."""
     with own_generators(device):
         torch.default_generator.manual_seed(seed)
         match torch.device(device).type:

@@ -13,7 +13,7 @@ NO_SPREAD = 1e-12
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Matchup:
     """Attacks that all ran on `cells`. Unless `ranked`, they stand side by side with no rank."""
 
     attacks: list[str]
@@ -21,14 +21,12 @@ class Comparison:
     ranked: bool
 
 
-def comparisons(
-    cells: Mapping[str, frozenset[object]], whole: int | None = None
-) -> Iterator[Comparison]:
-    """Yield a comparison on all the cells that each pair of attacks shares, largest first.
+def matchups(cells: Mapping[str, frozenset[object]], whole: int | None = None) -> Iterator[Matchup]:
+    """Yield a matchup on all the cells that each pair of attacks shares, largest first.
 
-    Two attacks are ranked only in the first comparison that holds both. Its cells are the ones that
+    Two attacks are ranked only in the first matchup that holds both. Its cells are the ones that
     those two share, so no third attack has a say in which of them wins. If a ranking needs so many
-    cells as `whole`, no smaller comparison is ranked.
+    cells as `whole`, no smaller matchup is ranked.
     """
     pairs = itertools.combinations(cells.values(), 2)
     shared = list(dict.fromkeys(a & b for a, b in pairs if a & b))
@@ -39,7 +37,7 @@ def comparisons(
     for part in sorted(shared, key=len, reverse=True):
         attacks = [attack for attack, own in cells.items() if part <= own]
         first = all(len(others.intersection(attacks)) < 2 for others in earlier)
-        yield Comparison(attacks, part, first and whole in (None, len(part)))
+        yield Matchup(attacks, part, first and whole in (None, len(part)))
         earlier.append(set(attacks))
 
 

@@ -37,7 +37,7 @@ def _tell_apart(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _each_once(cells: pd.DataFrame) -> pd.DataFrame:
-    """Of a cell that several runs have, keep the first that is current, and scored, or ended."""
+    """Keep one of a cell that several runs have: the first that is current, scored or ended."""
     flaws = {
         "outdated": cells.outdated,
         "unscored": cells.status != "ok",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bench.report.comparing import Comparison, Mean, comparisons
+from bench.report.comparing import Matchup, Mean, matchups
 from bench.report.summary import ended
 from bench.storage.ranks import merit, rank
 from bench.storage.schemas import KINDS
@@ -103,10 +103,9 @@ def _rankings_in(track: str | None, cells: pd.DataFrame, chosen: str | None) -> 
     attacks = {name: rows.set_index(SETTING) for name, rows in cells.groupby("attack", sort=False)}
     baseline_shares = attacks[baseline].share if baseline else None
 
-    def ranking(knowledge: str, comparison: Comparison) -> Ranking:
+    def ranking(knowledge: str, matchup: Matchup) -> Ranking:
         shared = {
-            name: attacks[name][attacks[name].index.isin(comparison.cells)]
-            for name in comparison.attacks
+            name: attacks[name][attacks[name].index.isin(matchup.cells)] for name in matchup.attacks
         }
         standings = [
             _standing(name, rows, None if name == baseline else baseline_shares)
@@ -117,13 +116,13 @@ def _rankings_in(track: str | None, cells: pd.DataFrame, chosen: str | None) -> 
         second = shared[standings[1].attack].share if len(standings) > 1 else best
         seeds = int(best.groupby(level=VICTIM).size().min())
         lead = Mean.of(best - second.reindex(best.index))
-        ranked = comparison.ranked
+        ranked = matchup.ranked
         return Ranking(track, knowledge, ranked, len(best), seeds, baseline, standings, lead)
 
     for knowledge in sorted(set(cells.knowledge), key=lambda kind: (kind != "weights", kind)):
         names = cells.attack[(cells.knowledge == knowledge) & ~cells.variant].unique()
         ran_on = {name: frozenset(attacks[name].index) for name in names}
-        found = list(comparisons(ran_on, cells.track_size.max() if track else None))
+        found = list(matchups(ran_on, cells.track_size.max() if track else None))
         unranked = [each for each in found if not each.ranked][:MOST_UNRANKED]
         yield from (ranking(knowledge, each) for each in found if each.ranked or each in unranked)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bench.report.comparing import Mean, comparisons
+from bench.report.comparing import Mean, matchups
 from bench.storage.ranks import rank
 
 # An attack's means are ranked against those with the same victim, knowledge and budget.
@@ -41,11 +41,11 @@ def ended(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def _ranks(cells: pd.DataFrame) -> pd.Series:
-    """Rank each victim's attacks on the seeds of its largest comparison, by `SUMMARY_ROW`."""
+    """Rank each victim's attacks on the seeds of its largest matchup, by `SUMMARY_ROW`."""
     counted = pd.Series(False, cells.index)
     for _, rows in cells[~cells.variant & ~cells.oracle_tuned].groupby(VICTIM_CONTEST):
         seeds = {attack: frozenset(own) for attack, own in rows.groupby("attack", sort=False).seed}
-        largest = next(comparisons(seeds))
+        largest = next(matchups(seeds))
         counted[rows.index] = rows.attack.isin(largest.attacks) & rows.seed.isin(largest.cells)
     means = cells[counted].groupby(SUMMARY_ROW)[["recovered", "ssim_mean"]].mean()
     return rank(means.reset_index(), VICTIM_CONTEST).set_axis(means.index)

@@ -181,7 +181,8 @@ class Ledger:
         One is marked as outdated if its key would be another today: if one of its labels now stands
         for other data, options or code, or if its own cell is planned and has no stored score.
         """
-        replaced, unstored, digests = set(), set(), {}
+        replaced, unstored = set(), set()
+        digests: dict[tuple[str, str], str] = {}
         for cell, identity in self._identities.items():
             digests |= {(kind, identity[kind]): identity[f"{kind}_digest"] for kind in KINDS}
             if cell in self._rows:

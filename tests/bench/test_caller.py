@@ -71,6 +71,7 @@ def test_in_the_callers_mode(mode, plain, folder, data_file):
         assert (audited(folder), scored(data_file)) == plain
 
 
+@pytest.mark.slow
 def test_a_stored_cell_that_was_opened_in_inference_mode(no_report, grid, tmp_path):
     results = bench.run(grid, out=tmp_path, quiet=True)
     with torch.inference_mode():

@@ -65,6 +65,7 @@ def test_all_that_a_release_wrote_is_ours(folder):
     assert holds_only_ours(folder)
 
 
+@pytest.mark.slow
 def test_a_private_run_in_the_users_own_folder(grid, tmp_path):
     mine = ["logs/train.20240101.log", "pictures/cat.20240101.png", "data/.big.1.partial"]
     before = write(tmp_path, *mine, "figures/trainrecon-paper.pdf", "files.csv")
@@ -89,6 +90,7 @@ def test_a_private_run_in_the_users_own_folder(grid, tmp_path):
     assert bench.run(grid, out=tmp_path, quiet=True).leaderboard.status.tolist() == ["ok"]
 
 
+@pytest.mark.slow
 def test_a_report_is_private_if_any_of_its_runs_is(tmp_path):
     public = saved(tmp_path / "public", [row(options=PUBLIC)])
     tuned = row(victim="secret", options=PUBLIC | {"victim": {"name": "checkpoint"}})

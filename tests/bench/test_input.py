@@ -85,7 +85,7 @@ def test_overrides_and_a_file_in_a_datasets_place(tmp_path):
     assert cell.title == "cifar10 mlp n=6 seed=0 kkt-haim"
     assert cell.attack.component.options["steps"] == 5000
     assert cell.setting.dataset.component.options["negative"] == [0, 1, 8, 9]
-    assert cell.setting.origin == "file cifar10.npz"
+    assert cell.setting.data_source == "file cifar10.npz"
 
 
 @pytest.mark.parametrize(
@@ -139,6 +139,7 @@ def test_list_shows_options_without_importing_torch():
         assert expected in done.stdout
 
 
+@pytest.mark.slow
 def test_check_passes_a_good_plugin_and_names_each_fault(cli, tmp_path):
     faults = {
         "good": ("return Reconstruction(noise(target))", 0, "seed are right"),

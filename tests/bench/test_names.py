@@ -29,6 +29,7 @@ def write(folder, files):
         (folder / name).write_text(text)
 
 
+@pytest.mark.slow
 def test_the_command_and_its_jobs_ignore_those_in_the_working_folder(grid_file, tmp_path):
     write(tmp_path, {"attacks.py": THEIRS, "victims/__init__.py": THEIRS})
     done = run_command("run", "--grid", grid_file(), "--out", "out", cwd=tmp_path)

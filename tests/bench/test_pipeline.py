@@ -20,7 +20,8 @@ class Mine(victims.Victim):
 """
 
 
-def test_the_api_scores_as_a_run_does(grid, data_file, tmp_path):
+@pytest.mark.slow
+def test_the_api_scores_as_a_run_does(no_report, grid, data_file, tmp_path):
     attack = {"name": "kkt", "steps": 5}
     threads = torch.get_num_threads()
     row = bench.run(grid, out=tmp_path, attacks=[attack], threads=threads).leaderboard.iloc[0]

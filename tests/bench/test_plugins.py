@@ -17,6 +17,7 @@ def levels(results):
     return [json.loads(text)["level"] for text in results.leaderboard.diagnostics]
 
 
+@pytest.mark.slow
 def test_plugins_keep_their_own_helpers(no_report, grid, tmp_path):
     plugins = []
     for level, name in enumerate("ab"):
@@ -30,6 +31,7 @@ def test_plugins_keep_their_own_helpers(no_report, grid, tmp_path):
     assert [json.loads(o)["attack"]["level"] for o in results.leaderboard.options] == [0, 1]
 
 
+@pytest.mark.slow
 def test_data_files_and_modules_loaded_by_name_make_cells_stale(no_report, grid, tmp_path):
     bodies = {
         "data": LEVEL % "int(open(os.path.join(os.path.dirname(__file__), 'level.txt')).read())",
@@ -64,6 +66,7 @@ def test_a_plugin_that_ends_the_process_on_import(cli, grid_file, tmp_path, text
     assert status == 0 and "it ends the process" in printed
 
 
+@pytest.mark.slow
 def test_bad_text_and_a_bad_victim_cost_only_their_rows(cli, grid_file, tmp_path):
     bodies = {
         "fails": r"raise ValueError('\ud800 \x1b[2J')",
@@ -94,6 +97,7 @@ AT_IMPORT = torch.initial_seed()
 """
 
 
+@pytest.mark.slow
 def test_an_attacks_seed_says_nothing_of_the_cells(no_report, grid, tmp_path):
     (plugin := tmp_path / "seeds.py").write_text(SEED_READER)
     options = {"plugins": [plugin], "attacks": ["seeds"], "seeds": [1, 2], "quiet": True}

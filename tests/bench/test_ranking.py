@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 from bench.cli.summary import show_summary
-from bench.report.comparing import Mean, comparisons
+from bench.report.comparing import Mean, matchups
 from bench.report.exports import export_rankings, export_tables
 from bench.report.merge import merge
 from bench.report.ranking import rankings
@@ -111,7 +111,7 @@ def test_two_attacks_are_ranked_once_at_most_and_on_all_that_they_share():
     rng = np.random.default_rng(0)
     for _ in range(300):
         cells = {name: frozenset(rng.integers(0, 6, 5)) for name in "abcd"}
-        found = list(comparisons(cells))
+        found = list(matchups(cells))
         assert {name for field in found for name in field.attacks} == set(cells)
         for a, b in itertools.combinations(cells, 2):
             bases = [f.cells for f in found if f.ranked and {a, b} <= set(f.attacks)]

@@ -50,6 +50,7 @@ def test_labels_stay_text_in_the_exports(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex on PATH")
+@pytest.mark.slow
 def test_the_ranking_fits_one_column_of_a_paper(tmp_path):
     labels = [*NASTY, "WideUnbroken" * 4, "λ [a]"]
     rows = [row(label, 10, seed=seed) for label in labels for seed in (0, 1)]
@@ -94,6 +95,7 @@ def test_mean_counts_have_one_decimal_but_never_round_to_none(tmp_path):
     assert "| kkt | 9.3 | 0.5 | 0.03 | 0 |" in markdown_of(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_accuracy_plot_shows_an_attack_that_knows_more(tmp_path):
     def plot(recovered):
         rows = [row(recovered=9), row(victim="noisy", recovered=2)]
@@ -104,6 +106,7 @@ def test_the_accuracy_plot_shows_an_attack_that_knows_more(tmp_path):
     assert plot(0) == plot(1) != plot(7)
 
 
+@pytest.mark.slow
 def test_a_report_is_redrawn_only_when_stale_or_damaged(tmp_path):
     def refreshed(recovered):
         refresh_report(saved(tmp_path, [row(recovered=recovered)]))
@@ -116,6 +119,7 @@ def test_a_report_is_redrawn_only_when_stale_or_damaged(tmp_path):
     assert "| kkt | 4 |" in markdown_of(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_thousand_cells_fit_in_20_mb(tmp_path):
     (tmp_path / "pictures").mkdir()
     noise = np.random.default_rng(0).integers(0, 256, (111, 440, 3), np.uint8)
@@ -156,6 +160,7 @@ def visit(browser, tmp_path):
     assert not faults
 
 
+@pytest.mark.slow
 def test_sorting_and_filtering_in_a_browser(visit):
     page = visit([row(label, count) for label, count in zip(NASTY, (2, 10, 9, 0, 1), strict=True)])
 
@@ -177,6 +182,7 @@ def test_sorting_and_filtering_in_a_browser(visit):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.slow
 def test_rows_lead_to_pictures_and_back_and_all_of_them_print(visit, tmp_path):
     (tmp_path / "pictures").mkdir()
     Image.new("RGB", (400, 200)).save(tmp_path / "pictures/p.png")
@@ -207,6 +213,7 @@ def test_rows_lead_to_pictures_and_back_and_all_of_them_print(visit, tmp_path):
     assert shown.count() == (0 if page.input_value("#search") else 100)
 
 
+@pytest.mark.slow
 def test_figures_come_in_order_and_the_page_explains_itself(visit):
     rows = [row("kkt", n // 5, n=n) for n in (10, 20)]
     rows += [
@@ -237,12 +244,14 @@ def test_figures_come_in_order_and_the_page_explains_itself(visit):
     assert set(page.locator("h2, h3, .lede").evaluate_all(styles)) == {"avoid"}
 
 
+@pytest.mark.slow
 def test_one_cell_and_no_baseline(visit):
     page = visit([row()])
     assert page.locator("#board tbody tr").count() == 1
     assert "No baseline was run" in page.inner_text("main")
 
 
+@pytest.mark.slow
 def test_only_failures(visit):
     text = visit([row(status="failed", reason="<i>it broke</i>")]).inner_text("main")
     assert "No cell was scored" in text and "<i>it broke</i>" in text

@@ -47,18 +47,14 @@ def gated(folder):
     )
 
 
-def test_each_bad_attack_costs_one_row(cli, grid_file, tmp_path):
+@pytest.mark.slow
+def test_each_bad_attack_costs_one_row(no_report, cli, grid_file, tmp_path):
     cases = {
         "raises": ("raise ValueError('oops')", "failed", "ValueError: oops"),
         "exits": ("sys.exit(0)", "failed", "SystemExit"),
         "vanishes": ("os._exit(0)", "failed", "exit status 0"),
         "aborts": ("os.abort()", "failed", "Abort"),
         "hangs": ("time.sleep(1000)", "timeout", "time limit of 6 s"),
-        "hogs": (
-            "x = [bytearray(b'x') * 2**28 for _ in range(6)]; time.sleep(99)",
-            "failed",
-            "memory limit",
-        ),
         "nothing": ("return None", "failed", "must return a Reconstruction"),
         "shape": ("return Reconstruction(torch.rand(2, 5))", "failed", "shape (2, 5)"),
         "nan": ("return Reconstruction(noise(target) * torch.nan)", "failed", "NaN"),
@@ -66,6 +62,11 @@ def test_each_bad_attack_costs_one_row(cli, grid_file, tmp_path):
         "shy": ("raise NotApplicable('not for me')", "skipped", "not for me"),
         "vandal": (f"print('hi'); torch.set_default_dtype(torch.half); {NOISE}", "ok", ""),
         "fine": (f"assert torch.zeros(1).dtype == torch.float32; {NOISE}", "ok", ""),
+        "hogs": (
+            "x = [bytearray(b'x') * 2**28 for _ in range(6)]; time.sleep(99)",
+            "failed",
+            "memory limit",
+        ),
     }
     plugin = write_plugin(tmp_path / "p.py", **{name: case[0] for name, case in cases.items()})
     grid = grid_file(attacks=json.dumps(list(cases)), timeout=6, memory_gb=1.2)
@@ -78,6 +79,7 @@ def test_each_bad_attack_costs_one_row(cli, grid_file, tmp_path):
         assert "in reconstruct" in (tmp_path / "out" / board.log[name]).read_text()
 
 
+@pytest.mark.slow
 def test_a_sandbox_that_may_not_fork(no_report, grid, tmp_path, monkeypatch):
     monkeypatch.setattr("bench.running.sandbox.FORKS", False)
     monkeypatch.setattr("bench.running.sandbox_pool._idle", {})
@@ -95,6 +97,7 @@ def test_a_sandbox_that_may_not_fork(no_report, grid, tmp_path, monkeypatch):
     assert "in reconstruct" in (tmp_path / "out" / aborts.log).read_text()
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_computed(no_report, grid, tmp_path):
     out, flag = tmp_path / "out", tmp_path / "fixed"
     (tmp_path / "stale_helper.py").write_text("LEVEL = 1.0")
@@ -132,6 +135,7 @@ def test_only_what_changed_is_computed(no_report, grid, tmp_path):
     assert all(Store(out).load("victims", path.stem) for path in out.glob("victims/*"))
 
 
+@pytest.mark.slow
 def test_a_dry_run_for_a_gpu_finds_nothing_stored_by_the_cpu(no_report, cli, grid_file):
     bench.run(path := grid_file(), out=path.parent / "out", threads=1, quiet=True)
     flags = "run", "--grid", path, "--out", "out", "--dry-run"
@@ -153,6 +157,7 @@ def test_any_damage_to_a_record_is_noticed(tmp_path):
             assert store.load("shelf", "key") is None
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_run_resumes(no_report, grid, tmp_path, monkeypatch):
     def full_once_trained(descriptor):
         if any(tmp_path.glob("victims/*.safetensors")):
@@ -167,6 +172,7 @@ def test_a_full_disk_is_named_and_the_run_resumes(no_report, grid, tmp_path, mon
     assert stored_times(tmp_path, "victims") == victims
 
 
+@pytest.mark.slow
 def test_sweeps_knowledge_and_plugin_victims_and_datasets(tmp_path):
     plugin = write_plugin(tmp_path / "p.py", noise=f"assert target.initial_model is None; {NOISE}")
     plugin.write_text(
@@ -259,6 +265,7 @@ def assert_same_scores(folder, reference):
     )
 
 
+@pytest.mark.slow
 def test_resuming_after_ctrl_c_and_kill_and_two_runs_at_once(
     reference, held_run, tmp_path, monkeypatch
 ):
@@ -287,6 +294,7 @@ def test_resuming_after_ctrl_c_and_kill_and_two_runs_at_once(
     assert_same_scores(tmp_path / "out", reference)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker(reference, held_run, tmp_path):
     pytest.importorskip("distributed")
     with socket.socket() as probe:
@@ -313,6 +321,7 @@ def test_a_cluster_that_loses_a_worker(reference, held_run, tmp_path):
     assert_same_scores(tmp_path / "out", reference)
 
 
+@pytest.mark.slow
 def test_local_workers_run_at_once_and_open_no_port(reference, held_run, tmp_path):
     begun = tmp_path / "begun"
     run = subprocess.Popen(command(*held_run[0], "--workers", 2))

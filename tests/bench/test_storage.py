@@ -10,7 +10,10 @@ from bench import machine
 from tests.conftest import TINY, write_plugin
 
 
-def test_a_narrower_rerun_keeps_the_other_rows_and_load_gives_their_cells(grid, tmp_path, cli):
+@pytest.mark.slow
+def test_a_narrower_rerun_keeps_the_other_rows_and_load_gives_their_cells(
+    no_report, grid, tmp_path, cli
+):
     plugin = write_plugin(tmp_path / "p.py", mine="return Reconstruction(noise(target))")
     options = {"out": tmp_path / "out", "plugins": [plugin], "quiet": True, "threads": 1}
     bench.run(grid, sizes=[4, 6], attacks=["mine", "weight-rows"], **options)

@@ -25,6 +25,7 @@ def run(grid, out, **options):
     return bench.run(grid, out=out, threads=torch.get_num_threads(), quiet=True, **options)
 
 
+@pytest.mark.slow
 def test_a_stored_cell_repeats_its_row(no_report, grid, data_file, tmp_path):
     data, kkt = shutil.copy(data_file, tmp_path / "mine.npz"), {"name": "kkt", "steps": 5}
     run(grid, tmp_path / "run", datasets=[str(data)], attacks=[kkt, "prior-only"], seeds=[3])
@@ -85,7 +86,8 @@ def own(tmp_path):
     return {key: str(tmp_path / name) for key, name in files.items()} | {"input_shape": "1x28x28"}
 
 
-def test_a_checkpoint_is_a_victim(own, tmp_path):
+@pytest.mark.slow
+def test_a_checkpoint_is_a_victim(no_report, own, tmp_path):
     usual = 'checkpoint = "mine.pt", model = "model.py:net", input_shape = "1x28x28", '
     usual += 'train_data = "train.npz", control_data = "unseen.npz"'
     (grid := tmp_path / "grid.toml").write_text(
@@ -109,6 +111,7 @@ def test_a_checkpoint_is_a_victim(own, tmp_path):
         bench.attack(results.cell(victim="told"), "mean-image")
 
 
+@pytest.mark.slow
 def test_a_checkpoints_controls_and_key(own, grid, tmp_path):
     def only_cell():
         (cell,) = prepare(grid, None, [], datasets=["mnist-5k"], victims=[own]).cells

@@ -27,7 +27,9 @@ def test_a_scale_that_training_ignored_stays_ignored(tmp_path):
     assert scores.summary["ssim_mean"] == pytest.approx(cell.row["ssim_mean"])
 
 
-def test_a_scale_that_training_used_is_used_again(tmp_path):
+@pytest.mark.slow
+def test_a_scale_that_training_used_is_used_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("bench.api.refresh_report", lambda *_: None)
     grid = {"datasets": ["blobs"], "victims": ["tanh"], "sizes": [4], "attacks": ["mean-image"]}
     cell = bench.run(grid, out=tmp_path / "run", plugins=[PLUGIN], quiet=True).cell()
     trial = bench.train("blobs", "tanh", 4, plugins=[PLUGIN])

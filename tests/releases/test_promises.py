@@ -18,13 +18,13 @@ import torch
 from PIL import Image
 
 import bench
-from bench.storage.results import read_results
 from bench.storage.store import Store
 
 RELEASES = sorted(program.parent for program in Path(__file__).parent.glob("*/program.py"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
+@pytest.mark.slow
 def test_its_program_runs_and_writes_all_that_it_wrote(release, tmp_path):
     done = subprocess.run(
         [sys.executable, "-B", release / "program.py"], cwd=tmp_path, capture_output=True, text=True
@@ -63,9 +63,10 @@ def test_its_audit_opens_whole(release, tmp_path, cli):
     assert {file: file.read_bytes() for file in stored} == stored
 
 
+@pytest.mark.slow
 def test_its_run_opens_whole(release, tmp_path, cli):
     run = shutil.copytree(release / "run", tmp_path / "run")
-    results = read_results(run)
+    results = bench.load(run)
     for name in ("leaderboard", "samples"):
         stored = pd.read_parquet(run / f"{name}.parquet")
         pd.testing.assert_frame_equal(getattr(results, name)[stored.columns], stored)
