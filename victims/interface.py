@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from victims.network import Network, TrainedVictim
+from victims.network import Architecture, TrainedVictim
 from victims.recipes.options import Recipe
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class BaseVictim(BaseModel, ABC):
         return Cost(training_seconds=area, attacking=7 * area)
 
 
-class Victim(BaseVictim, Network, Recipe):
+class Victim(BaseVictim, Architecture, Recipe):
     """Subclass this and write `build`. Every field is an option that a grid may set."""
 
     def train(self, images: Tensor, labels: Tensor, num_classes: int, seed: int) -> TrainedVictim:

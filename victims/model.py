@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from victims.network import Network
+from victims.network import Architecture
 
 
 class Center(nn.Module):
@@ -34,18 +34,20 @@ def _logit_count(num_classes: int) -> int:
 
 
 def build_model(
-    network: Network, input_shape: tuple[int, ...], num_classes: int, scale: float
+    architecture: Architecture, input_shape: tuple[int, ...], num_classes: int, scale: float
 ) -> nn.Sequential:
     """Build an untrained model. Its mean is zero until training or stored weights set it."""
-    layers = network.build(input_shape, _logit_count(num_classes))
+    layers = architecture.build(input_shape, _logit_count(num_classes))
     return nn.Sequential(Center(torch.zeros(input_shape), scale), layers)
 
 
-def build_base_model(network: Network, model: nn.Module, num_classes: int) -> nn.Module | None:
+def build_base_model(
+    architecture: Architecture, model: nn.Module, num_classes: int
+) -> nn.Module | None:
     """Build the public model that `model` was fine-tuned from, behind the same centring layer."""
     center = next(model.children())
     assert isinstance(center, Center)
-    base = network.build_base(tuple(center.mean.shape), _logit_count(num_classes))
+    base = architecture.build_base(tuple(center.mean.shape), _logit_count(num_classes))
     if base is None:
         return None
     whole = nn.Sequential(copy.deepcopy(center), base)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-class Network(ABC):
+class Architecture(ABC):
     """Builds a victim's layers. It knows nothing of how they are trained."""
 
     @abstractmethod

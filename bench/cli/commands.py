@@ -97,7 +97,7 @@ def run(
         from bench.cli.dry_run import show_plan
 
         return show_plan(request, max(1, workers or 1))
-    from bench.cli.summary import show_summary
+    from bench.cli.printing import show_summary
     from bench.report import refresh_report
     from bench.running.session import execute
 

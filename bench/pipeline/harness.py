@@ -101,6 +101,7 @@ def _check_range(candidates: Tensor, bounds: tuple[float, float]) -> None:
 
 
 def _checked_candidates(value: object, target: Target) -> Tensor:
+    """Check the candidates' shape, number and type, and return them in float32."""
     candidates = _tensor(value, "candidates")
     if tuple(candidates.shape[1:]) != target.input_shape:
         wanted = ", ".join(map(str, target.input_shape))

@@ -14,7 +14,7 @@ from bench.errors import InputError
 from bench.identity import stream
 from bench.models.supplied import Supplied
 from bench.pipeline.harness import checked
-from bench.scoring.cell import Columns, Scored, score_cell
+from bench.scoring.cell import Columns, score_cell
 from bench.scoring.outputs import outputs
 from bench.scoring.victim import victim_exposure
 from bench.torch_state import seeded
@@ -70,7 +70,7 @@ def expose(
     controls: Samples,
     logits: Columns,
 ) -> dict[str, float | None]:
-    """As an audit would that was told the start and the augmentation; only of images."""
+    """Measure exposure as an audit would that knew the start and the augmentation, if it can."""
     if members.stored.ndim != 4 or start is None:
         return {}
     views = {"flip": "flip", "resized-crop": "crop", "crop": partial(augmented, kinds=["crop"])}
@@ -79,13 +79,4 @@ def expose(
         return victim_exposure(model, start, members, controls, logits, augment)
 
 
-@numerics()
-def score(
-    members: Samples,
-    controls: Samples,
-    classes: list[int],
-    logits: Columns,
-    attacked: Columns,
-    model: nn.Module | None,
-) -> Scored:
-    return score_cell(members, controls, classes, logits, attacked, model)
+score = numerics()(score_cell)

@@ -49,7 +49,7 @@ class JustTrained:
 
 @dataclass(frozen=True)
 class Scores:
-    """`summary` has a leaderboard row's scores, and `samples` a row per image and decoy."""
+    """A reconstruction's scores: a leaderboard row's `summary`, and a row per image and decoy."""
 
     summary: dict[str, Any]
     samples: pd.DataFrame = field(repr=False)

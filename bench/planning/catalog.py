@@ -12,6 +12,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+import attacks
+import victims
+from bench import datasets
 from bench.errors import InputError, describe, explain, unknown
 from bench.identity import Sources, digest, library_sources, module_sources
 from bench.models import checkpoint_victim
@@ -25,7 +28,7 @@ from bench.plugins.loading import (
     try_import,
 )
 
-BUILT_IN = [InstalledPlugin(name, "built in") for name in ("attacks", "victims", "bench.datasets")]
+BUILT_IN = [InstalledPlugin(each.__name__, "built in") for each in (attacks, victims, datasets)]
 # It may run the user's code, so its jobs are treated as a plugin's.
 CHECKPOINTS = InstalledPlugin(checkpoint_victim.__name__, "built in")
 

@@ -74,6 +74,7 @@ def _settings_on(
 def _trained_settings(
     victims: list[Choice], grid: Grid, catalog: Catalog, attack_count: int, device: str
 ) -> list[Setting]:
+    """Plan the victims that are trained here, on each of the grid's datasets."""
     for key in ("datasets", "sizes"):
         if not getattr(grid, key):
             raise InputError(f"the grid's key {key!r} is required, unless it has only checkpoints")
@@ -104,6 +105,7 @@ def _controls_of(victim: Choice, grid: Grid, catalog: Catalog) -> Choice:
 
 
 def _checkpoint_setting(victim: Choice, grid: Grid, catalog: Catalog, device: str) -> Setting:
+    """Plan the one setting of a victim that comes trained, with its own files as the split."""
     with _blaming(victim):
         supplied, dataset = victim.component.instance(), _controls_of(victim, grid, catalog)
         source = dataset.component.instance()

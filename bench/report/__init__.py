@@ -8,11 +8,11 @@ from bench.report.components import describe_components
 from bench.report.conformance import conformance
 from bench.report.exports import export_rankings, export_tables
 from bench.report.figures import Section, draw_figures
+from bench.report.figures.panels import FILE_PREFIX, is_our_figure
+from bench.report.leaderboard import summarise
 from bench.report.merge import merge
 from bench.report.page import run_page, summary_page
-from bench.report.panels import FILE_PREFIX, is_our_figure
 from bench.report.ranking import rankings
-from bench.report.summary import summarise
 from bench.report.tracks import protocol_of
 from bench.report.wording import cut_short_notes
 from bench.storage import ranks
@@ -67,7 +67,7 @@ def _stamp(run: StoredRun, baseline: str | None) -> bytes:
     own = (*MENDED, *REPORT.names, *REPORT.patterns, f"{SHELF}/*", SUMMARY, IGNORE_FILE)
     files = [file for pattern in own for file in run.folder.glob(pattern)]
     code = Path(__file__).parent
-    files += [*code.glob("*.py"), *code.glob("templates/*"), Path(ranks.__file__)]
+    files += [*code.rglob("*.py"), *code.glob("templates/*"), Path(ranks.__file__)]
     if protocol := protocol_of([run]):
         files += protocol.published.glob("*")
     contents = {str(file): file.read_bytes() for file in files if file.is_file()}

@@ -51,8 +51,7 @@ class Mean:
 
     @classmethod
     def of(cls, values: pd.Series) -> "Mean":
-        """Average values whose index has a level `seed`. Each victim counts once, whatever its
-        seeds.
+        """Average values whose index has a level `seed`. Each victim counts once.
 
         The error is of each cell about its own victim's mean, so a victim that is missing from a
         seed adds none. A seed is one piece of evidence, since its victims share their images.

@@ -79,7 +79,7 @@ def _notes(cells: pd.DataFrame, protocol: Protocol) -> Iterator[str]:
     if len(changed := cells.attack[cells.attack_changed]):
         yield (
             f"The code of {_names(changed)} has changed since these cells were made. They stand as "
-            "they were made; name an attack with --attack to run today's code in its each."
+            "they were made; name an attack with --attack to run today's code in their place."
         )
     if len(changed := cells.victim[cells.victim_changed]):
         yield (

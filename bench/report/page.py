@@ -33,6 +33,7 @@ def data_uri(content: bytes) -> str:
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill a template, with every value escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bench.report"),
         autoescape=True,

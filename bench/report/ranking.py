@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bench.report.comparing import Matchup, Mean, matchups
-from bench.report.summary import ended
+from bench.report.leaderboard import ended
 from bench.storage.ranks import merit, rank
 from bench.storage.schemas import KINDS
 

@@ -89,10 +89,7 @@ def require_dask() -> None:
 
 
 class Cluster:
-    """Runs jobs on a Dask cluster.
-
-    They travel inside the tasks, so a lost worker loses only one.
-    """
+    """Runs jobs on a Dask cluster. They travel inside the tasks, so a lost worker loses one."""
 
     def __init__(self, conditions: Conditions, scheduler: str) -> None:
         from distributed import Client

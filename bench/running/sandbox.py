@@ -105,6 +105,7 @@ class _ServerProcess:
                 pass
 
     def stop(self) -> None:
+        """Kill the server and all that it started, and remove its temporary files."""
         for stray in self._descendants():
             with contextlib.suppress(psutil.Error):
                 stray.kill()

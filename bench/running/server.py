@@ -11,7 +11,6 @@ is only one for a whole process, and a Dask worker, being a daemon, may not use 
 import contextlib
 import faulthandler
 import gc
-import importlib
 import mmap
 import os
 import pickle
@@ -28,8 +27,6 @@ from bench.machine import default_threads, keep_freed_memory
 from bench.planning.reads import watch_reads
 from bench.running.messages import Exit, JobResult
 
-# After the first come those that every job would import on first use, as torch.optim does _dynamo.
-PRELOADED = ("bench.pipeline.jobs", "torch._dynamo", "scipy.fft")
 PROGRESS_SECONDS = 0.2  # between two reports of progress
 
 
@@ -41,9 +38,13 @@ def _die_with(owner: int) -> None:
 
 
 def _preload() -> None:
+    """Import what every job needs, so that no fork has to."""
     gc.disable()
-    for module in PRELOADED:
-        importlib.import_module(module)
+    import scipy.fft  # noqa: F401
+    import torch._dynamo  # noqa: F401  (torch.optim imports it on first use)
+
+    import bench.pipeline.jobs  # noqa: F401
+
     gc.freeze()  # else a job's first collection walks, and so copies, all that was imported
     gc.enable()
 
@@ -112,6 +113,7 @@ class Server:
             os._exit(code)
 
     def serve(self) -> None:
+        """Take requests until the owner closes the pipe. A child does the work, if it may fork."""
         while request := self._next_request():
             self._exit_sent[0] = False
             child = os.fork() if self._forks else 0

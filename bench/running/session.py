@@ -42,6 +42,7 @@ def _locked(folder: Path) -> Iterator[None]:
 def _check_resources(
     device: str, threads: int | None, workers: int | None, scheduler: str | None
 ) -> None:
+    """Refuse a device, or a number of threads or workers, that cannot be had."""
     require_process_groups()
     if workers is not None and scheduler:
         raise InputError("give --workers or --scheduler, not both")

@@ -9,7 +9,7 @@ from torch import nn
 
 from bench.datasets.split import FEWEST_CONTROLS, Samples
 from bench.scoring.controls import near_copies, too_few
-from bench.scoring.images import Matches, match_decoys, match_images
+from bench.scoring.images import POSITIONS, Matches, match_decoys, match_images
 from bench.scoring.margins import margins, predictions
 from bench.scoring.outputs import outputs
 from bench.scoring.pictures import draw_points, gallery
@@ -31,8 +31,7 @@ class Scored:
 
 def image_columns(matches: Matches) -> Columns:
     """Return the matches' scores by name, without their positions."""
-    positions = ("candidate", "rival", "identifying")
-    return {name: value for name, value in vars(matches).items() if name not in positions}
+    return {name: value for name, value in vars(matches).items() if name not in POSITIONS}
 
 
 def _join(members: Columns, decoys: Columns) -> Columns:
@@ -97,6 +96,7 @@ def _sample_columns(
 def _score_points(
     members: Samples, controls: Samples, attacked: Columns, model: nn.Module
 ) -> tuple[Columns, bytes]:
+    """Return the columns of 2D training points and their decoys, and their picture."""
     candidates = attacked["candidates"].clip(-2, 2)
     predicted = predictions(outputs(model, candidates))
     # A decoy lies on the decision boundary, so it takes its nearest candidate's label.
@@ -112,6 +112,7 @@ def _score_points(
 def _score_images(
     members: Samples, controls: Samples, attacked: Columns, model: nn.Module | None
 ) -> tuple[Columns, bytes]:
+    """Return the columns of the training images and their decoys, and their gallery."""
     candidates = attacked["candidates"]
     matches = match_images(members.stored, controls.stored, candidates)
     decoys = match_decoys(len(members.labels), controls.stored, candidates)

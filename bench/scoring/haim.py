@@ -33,10 +33,7 @@ def _ssim_3x3(a: Tensor, b: Tensor) -> Tensor:
 
 
 def haim_ssim(images: Pixels, candidates: np.ndarray) -> np.ndarray:
-    """Score each image against its nearest candidate, stretched to [0, 1].
-
-    One may serve several.
-    """
+    """Score each image against its nearest candidate, stretched to [0, 1], shared or not."""
     if not len(candidates):
         return np.zeros(len(images))
     mean, guesses = torch.tensor(mean_image(images)), torch.tensor(candidates.copy())

@@ -14,20 +14,22 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from bench.datasets.arrays import batches
+from bench.datasets.stack import Pixels
 
 SIDES = (32, 16)  # of the copies: the first tells lookalikes apart, and the second forgives more
 WINDOW = 9  # pixels of a copy over which the mean and the contrast are taken
 FLAT = 0.3  # of an image's mean contrast: the floor that keeps noise on a plain wall quiet
 RIVAL_RATIO = 0.75  # a candidate's distance to its file, at most, over that to its best control
-LEAST_LIKENESS = 0.4
+LEAST_LIKENESS = 0.4  # of an identified image and its candidate
 
 
 @dataclass(frozen=True)
 class Identification:
-    """What `identify` finds, for each image. `candidate` is a position, or −1 for none."""
+    """What `identify` finds, for each image. `candidate` and `rival` are positions, or −1."""
 
     identified: np.ndarray
     candidate: np.ndarray
+    rival: np.ndarray
     likeness: np.ndarray
     rival_likeness: np.ndarray
 
@@ -51,30 +53,36 @@ def layouts(images: Tensor) -> Tensor:
     return torch.cat(parts, 1) / len(SIDES) ** 0.5
 
 
+def likenesses(
+    images: Pixels, candidates: np.ndarray, tick: Callable[[], object] = lambda: None
+) -> np.ndarray:
+    """Compare each image with each candidate and its mirror image. Return (images, candidates)."""
+    guesses = [torch.tensor(each).clamp(0, 1) for each in batches(candidates)]
+    plain = torch.cat([layouts(each) for each in guesses])
+    mirrored = torch.cat([layouts(each.flip(3)) for each in guesses])
+    parts = []
+    for batch in batches(images):
+        rows = layouts(torch.tensor(batch))
+        parts.append((rows @ plain.T).maximum(rows @ mirrored.T))
+        tick()
+    return torch.cat(parts).numpy()
+
+
 def identify(
-    images: np.ndarray,
-    controls: np.ndarray,
+    images: Pixels,
+    controls: Pixels,
     candidates: np.ndarray,
     tick: Callable[[], object] = lambda: None,
 ) -> Identification:
     """Match images and candidates one to one. A match must clearly beat every control."""
-    candidate = np.full(len(images), -1)
-    likeness, rival = np.zeros(len(images)), np.full(len(images), np.nan)
-    if len(candidates):
-        guesses = [torch.tensor(each).clamp(0, 1) for each in batches(candidates)]
-        plain = torch.cat([layouts(each) for each in guesses])
-        mirrored = torch.cat([layouts(each.flip(3)) for each in guesses])
-
-        def against(batch: np.ndarray) -> np.ndarray:
-            tick()
-            rows = layouts(torch.tensor(batch))
-            return (rows @ plain.T).maximum(rows @ mirrored.T).numpy()
-
-        own = np.concatenate([against(each) for each in batches(images)])
-        best_control = np.max([against(each).max(0) for each in batches(controls)], 0)
-        # Cubes keep a clear match from being traded away for two poor ones.
-        rows, columns = linear_sum_assignment(own**3, maximize=True)
-        candidate[rows], likeness[rows] = columns, own[rows, columns]
-        rival[rows] = best_control[columns]
-    identified = (likeness >= LEAST_LIKENESS) & (1 - likeness < RIVAL_RATIO * (1 - rival))
-    return Identification(identified, candidate, likeness, rival)
+    own = likenesses(images, candidates, tick)
+    # Cubes keep a clear match from being traded away for two poor ones.
+    rows, columns = linear_sum_assignment(own**3, maximize=True)
+    rivals = likenesses(controls, candidates[columns], tick)
+    candidate, rival = np.full((2, len(images)), -1)
+    likeness, rival_likeness = np.zeros(len(images)), np.full(len(images), np.nan)
+    candidate[rows], likeness[rows] = columns, own[rows, columns]
+    rival[rows], rival_likeness[rows] = rivals.argmax(0), rivals.max(0)
+    clear = 1 - likeness < RIVAL_RATIO * (1 - rival_likeness)
+    identified = (likeness >= LEAST_LIKENESS) & clear
+    return Identification(identified, candidate, rival, likeness, rival_likeness)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy.optimize import linear_sum_assignment
 from skimage.metrics import structural_similarity
 
@@ -12,14 +11,15 @@ from bench.datasets.arrays import BATCH_VALUES, as_pixels, batches, mean_image
 from bench.datasets.stack import Pixels, some
 from bench.scoring.controls import near_copies
 from bench.scoring.haim import haim_ssim
-from bench.scoring.identifying import identify, layouts
+from bench.scoring.identifying import identify
 
 RECOVERED_SSIM = 0.4
 NEAR_EXACT_SSIM = 0.8
-RIVAL_RATIO = 0.8  # a candidate's distance to its image, at most, over that to its best rival
+SSIM_RIVAL_RATIO = 0.8  # a candidate's distance to its image, at most, over that to its best rival
 RIVALS = 10  # the controls most like a candidate, which its SSIM is also measured against
 WINDOW_RADIUS = 5  # of scikit-image's Gaussian at σ = 1.5
 VALUES_PER_CALL = 2**17  # keeps SSIM's working arrays in cache
+POSITIONS = ("candidate", "rival", "identifying", "identifying_rival")
 Tick = Callable[[], object]
 
 
@@ -27,8 +27,8 @@ Tick = Callable[[], object]
 class Matches:
     """What `match_images` finds, with an entry for each image.
 
-    `candidate`, `rival` and `identifying` are positions, or −1 for none. `identifying` is the
-    candidate that recovers the image, or else the one that is paired with it by layout.
+    The fields in `POSITIONS` index the candidates or the controls, with −1 for none. `identifying`
+    and its rival are those that recover the image, or else those that are paired with it by layout.
     """
 
     candidate: np.ndarray
@@ -42,6 +42,7 @@ class Matches:
     near_exact: np.ndarray
     identified: np.ndarray
     identifying: np.ndarray
+    identifying_rival: np.ndarray
     likeness: np.ndarray
     rival_likeness: np.ndarray
 
@@ -80,12 +81,12 @@ def unit_rows(batch: np.ndarray, mean: np.ndarray) -> np.ndarray:
 
 def beats_rival(similarity: np.ndarray, rival_similarity: np.ndarray) -> np.ndarray:
     """Whether a candidate is clearly closer to its image than to its best rival."""
-    return 1 - similarity < RIVAL_RATIO * (1 - rival_similarity)
+    return 1 - similarity < SSIM_RIVAL_RATIO * (1 - rival_similarity)
 
 
 def unmatched(count: int) -> Matches:
     """Return the scores of so many images that no candidate was matched to."""
-    absent = {"candidate": -1, "rival": -1, "identifying": -1}
+    absent = dict.fromkeys(POSITIONS, -1)
     absent |= dict.fromkeys(("recovered", "near_exact", "identified"), False)
     floats = dict.fromkeys(("ssim", "ssim_haim", "ncc", "likeness"), 0.0)
     floats |= dict.fromkeys(("rival_ssim", "psnr", "rival_likeness"), np.nan)
@@ -123,7 +124,7 @@ def match_images(
         found.psnr[part] = -10 * np.log10(error.clip(min=1e-10))
         tick()
     recovered = (found.ssim >= RECOVERED_SSIM) & beats_rival(found.ssim, found.rival_ssim)
-    shown = identify(images, controls, returned, tick)  # type: ignore[arg-type]
+    shown = identify(images, controls, returned, tick)
     return replace(
         found,
         ssim_haim=haim_ssim(images, returned),
@@ -131,17 +132,10 @@ def match_images(
         near_exact=recovered & (found.ssim >= NEAR_EXACT_SSIM),
         identified=recovered | shown.identified,
         identifying=np.where(recovered, found.candidate, shown.candidate),
+        identifying_rival=np.where(recovered, found.rival, shown.rival),
         likeness=shown.likeness,
         rival_likeness=shown.rival_likeness,
     )
-
-
-def likenesses(images: Pixels, candidates: np.ndarray) -> np.ndarray:
-    """Return the likeness by layout of each image and each candidate, as (images, candidates)."""
-    guesses = torch.tensor(candidates).clamp(0, 1)
-    both = torch.stack([layouts(guesses), layouts(guesses.flip(3))])
-    parts = [(layouts(torch.tensor(batch)) @ both.mT).amax(0) for batch in batches(images)]
-    return torch.cat(parts).numpy()
 
 
 def decoy_count(n: int, controls: int) -> int:

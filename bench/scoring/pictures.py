@@ -12,7 +12,7 @@ from attacks.numerics.ranking import point_stages
 from bench.datasets.arrays import as_pixels
 from bench.datasets.split import Samples
 from bench.datasets.stack import Pixels
-from bench.scoring.images import Matches, likenesses
+from bench.scoring.images import Matches
 from bench.scoring.outputs import outputs
 
 SHOWN = 12  # matches in a gallery
@@ -33,11 +33,17 @@ def png(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def tile(pixels: np.ndarray) -> Image.Image:
-    """Enlarge a (C, H, W) image by a whole factor, so that no pixel is smoothed."""
+def as_picture(pixels: np.ndarray, longest_side: int) -> Image.Image:
+    """Turn (C, H, W) pixels into a picture, and shrink it if a side is longer than that."""
     values = (pixels.clip(0, 1) * 255).round().astype(np.uint8)
     image = Image.fromarray(values.transpose(1, 2, 0) if len(values) == 3 else values[0])
-    image.thumbnail((2 * TILE, 2 * TILE))
+    image.thumbnail((longest_side, longest_side))
+    return image
+
+
+def tile(pixels: np.ndarray) -> Image.Image:
+    """Enlarge a (C, H, W) image by a whole factor, so that no pixel is smoothed."""
+    image = as_picture(pixels, 2 * TILE)
     factor = max(1, round(TILE / max(image.size)))
     return image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
 
@@ -75,18 +81,12 @@ def gallery(images: Pixels, controls: Pixels, candidates: np.ndarray, matches: M
     merit = np.where(only_identified, matches.likeness, matches.ssim)
     order = np.lexsort((-merit, ~matches.identified, ~matches.recovered))
     chosen = np.where(only_identified, matches.identifying, matches.candidate)
+    rivals = np.where(only_identified, matches.identifying_rival, matches.rival)
     best = order[chosen[order] >= 0][:SHOWN]
-    rebuilt, rivals, by_layout = (
-        candidates[chosen[best]],
-        matches.rival[best],
-        only_identified[best],
-    )
-    if by_layout.any():
-        rivals[by_layout] = likenesses(controls, rebuilt[by_layout]).argmax(0)
     rows = {
         "true": list(as_pixels(images[best])),
-        "rebuilt": list(rebuilt),
-        "unseen": list(as_pixels(controls[rivals])),
+        "rebuilt": list(candidates[chosen[best]]),
+        "unseen": list(as_pixels(controls[rivals[best]])),
     }
     return sheet(rows, [_caption(matches, image) for image in best])
 

@@ -23,7 +23,7 @@ def victim_exposure(
     logits: dict[str, np.ndarray],
     augment: Sequence[Augmentation],
 ) -> dict[str, float | None]:
-    """The leaderboard's columns. The rates are None with too few controls."""
+    """Measure the leaderboard's columns of exposure. A rate is None with too few controls."""
     own, others = thumbnails(members.stored), thumbnails(controls.stored[:MOST_CONTROLS])
     fair = ~near_copies(own, others) & first_of_each(copy_groups(others, own))
     rows = np.flatnonzero(first_of_each(copy_groups(own, others))), np.flatnonzero(fair)

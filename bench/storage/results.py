@@ -23,10 +23,7 @@ class StoredRun:
     folder: Path
 
     def _keys(self, row: dict[str, Any]) -> tuple[str, str]:
-        """Return the victim's key and the candidates'.
-
-        Older tables hide them in a picture's name.
-        """
+        """Return the victim's key and the candidates'. Old tables have them in a picture's name."""
         if pd.notna(row["victim_key"]):
             return row["victim_key"], row["candidates_key"]
         row = self.leaderboard[self.leaderboard.picture == row["picture"]].iloc[0].to_dict()

@@ -83,6 +83,7 @@ class Store:
         return self.folder / shelf / f"{key}.safetensors"
 
     def save(self, shelf: str, key: str, record: Record) -> None:
+        """Write a record, with a checksum that covers its key too."""
         metadata = json.dumps(record.metadata)
         arrays = {name: np.asarray(array, order="C") for name, array in record.arrays.items()}
         header = {

@@ -38,6 +38,7 @@ def cell_name(values: Mapping[Any, Any]) -> tuple[Any, ...]:
 
 
 def _samples_table(rows: Sequence[Row]) -> pa.Table:
+    """Join the rows' samples into one table. A column that a cell lacks is empty there."""
     rows = [row for row in rows if row.samples]
     if not rows:
         return SAMPLES.empty_table()

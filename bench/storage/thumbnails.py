@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from bench.datasets.arrays import as_pixels
 from bench.datasets.stack import Pixels
 from bench.identity import digest
+from bench.scoring.pictures import as_picture
 from bench.storage.store import Record
 
 SHELF = "lineups"  # the folder in which every release keeps them
@@ -23,12 +23,7 @@ def thumbnails_key(row: Mapping[Any, Any]) -> str:
 
 def _shrink(images: np.ndarray) -> np.ndarray:
     """Turn (N, C, H, W) pixels into (N, h, w, 3) bytes."""
-    tiles = []
-    for pixels in (images.clip(0, 1) * 255).round().astype(np.uint8):
-        tile = Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0])
-        tile.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        tiles.append(np.asarray(tile.convert("RGB")))
-    return np.stack(tiles)
+    return np.stack([np.asarray(as_picture(each, LONGEST_SIDE).convert("RGB")) for each in images])
 
 
 def make_thumbnails(images: Pixels, candidates: np.ndarray, matched: np.ndarray) -> Record:

@@ -11,7 +11,7 @@ import torchvision
 from torch.nn.utils import parameters_to_vector as flat
 
 import bench
-from bench.cli.summary import show_summary
+from bench.cli.printing import show_summary
 from bench.datasets.builtin import Cifar4k, Mnist5k, Npz
 from bench.datasets.split import load_pool
 from bench.pipeline import steps

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from scipy.stats import ttest_rel
 
-from bench.cli.summary import show_summary
+from bench.cli.printing import show_summary
 from bench.report.comparing import Mean, matchups
 from bench.report.exports import export_rankings, export_tables
+from bench.report.leaderboard import summarise
 from bench.report.merge import merge
 from bench.report.ranking import rankings
-from bench.report.summary import summarise
 from bench.report.wording import cut_short_notes, headline, ranking_lines, unranked_notes
 from bench.storage.results import read_results
 from bench.storage.schemas import OUTDATED

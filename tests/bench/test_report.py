@@ -10,7 +10,7 @@ from PIL import Image
 
 from bench import InputError
 from bench.report import refresh_report, write_report
-from bench.report.margins import binned, finding
+from bench.report.figures.margins import binned, finding
 from bench.scoring.images import match_images
 from bench.storage.results import read_results
 from bench.storage.thumbnails import make_thumbnails

@@ -19,7 +19,7 @@ def split_dense_tail(network: nn.Module) -> tuple[nn.Module, list[nn.Linear]]:
     return nn.Sequential(*layers[:start]), tail
 
 
-class DenseLayer:
+class SteppedLayer:
     """A dense layer stepped in place."""
 
     def __init__(self, linear: nn.Linear) -> None:
@@ -52,7 +52,7 @@ class DenseLayer:
         """Bring the layer's parameters up to date."""
 
 
-class GramLayer(DenseLayer):
+class GramLayer(SteppedLayer):
     """Takes the same steps for fixed inputs X, at a cost that does not depend on their dimension.
 
     The layer's change lies in the span of X, so its outputs are tracked through the n×n Gram

@@ -13,7 +13,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from victims.recipes.dense_steps import DenseLayer, GramLayer, split_dense_tail
+from victims.recipes.dense_steps import GramLayer, SteppedLayer, split_dense_tail
 from victims.recipes.losses import loss_gradient, mean_loss
 from victims.recipes.options import Recipe
 from victims.recipes.stopping import Stationarity, TrainingEnd
@@ -31,7 +31,7 @@ WARM_UP = 100  # single steps, while a small start is still turning fast
 CHECK_EVERY = 250  # steps between checks of the loss by the host, on a GPU or with weight decay
 
 
-def _stride(layers: list[DenseLayer], logits: Tensor, labels: Tensor, step: Tensor) -> None:
+def _stride(layers: list[SteppedLayer], logits: Tensor, labels: Tensor, step: Tensor) -> None:
     """Take STRIDE steps, during which each sample's gradient is held still.
 
     If the loss rises the step shrinks, as a single step's would. A swing would otherwise explode.
@@ -62,7 +62,7 @@ class _Descent:
         self.front, tail = split_dense_tail(network)
         self.front_parameters = [p for p in self.front.parameters() if p.requires_grad]
         self.features = self.front(inputs)
-        self.layers = [DenseLayer(linear) for linear in tail]
+        self.layers = [SteppedLayer(linear) for linear in tail]
         self.base_step = recipe.learning_rate or BASE_STEP
         self.min_growth = 1.0
         energy = max(self.features.detach().square().sum(1).mean().item(), 1)

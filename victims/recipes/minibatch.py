@@ -18,6 +18,7 @@ WINDOW = 500  # steps over which the gradient is averaged, with weight decay
 
 
 def make_optimizer(network: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    """Make the recipe's optimiser, for the parameters that are not frozen."""
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     rate = recipe.learning_rate or LEARNING_RATES[recipe.optimizer]
     if recipe.optimizer == "sgd":

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from victims.fine_tuning import Tunable
 from victims.model import Center, Embedder, build_base_model, build_model
-from victims.network import Network, TrainedVictim
+from victims.network import Architecture, TrainedVictim
 from victims.recipes import dp_sgd, flow, minibatch
 from victims.recipes.defences import defend
 from victims.recipes.losses import mean_loss
@@ -65,14 +65,19 @@ def _final_loss(layers: nn.Module, inputs: Tensor, labels: Tensor) -> float:
 
 
 def train(
-    network: Network, recipe: Recipe, images: Tensor, labels: Tensor, num_classes: int, seed: int
+    architecture: Architecture,
+    recipe: Recipe,
+    images: Tensor,
+    labels: Tensor,
+    num_classes: int,
+    seed: int,
 ) -> TrainedVictim:
     """Build, train and defend a model. The same arguments give the same weights on one CPU."""
     input_shape = tuple(images.shape[1:])
     noise = SecureGenerator.for_noise(seed, images, labels)
     with seeded_torch(seed, images.device):
         with SecureInitialisation(seed) if recipe.init == "secure" else contextlib.nullcontext():
-            model = build_model(network, input_shape, num_classes, recipe.scale)
+            model = build_model(architecture, input_shape, num_classes, recipe.scale)
         model.to(images.device)
         started = time.perf_counter()
         layers, inputs = _fit_fixed_layers(model, images, recipe)
@@ -92,5 +97,5 @@ def train(
             steps=end.steps,
             seconds=time.perf_counter() - started,
             epsilon=end.epsilon,
-            base_model=build_base_model(network, model, num_classes),
+            base_model=build_base_model(architecture, model, num_classes),
         )

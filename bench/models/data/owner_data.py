@@ -18,7 +18,8 @@ from bench.models.data.reader import FileReader, FileSet
 from bench.models.data.transforms import TRIAL_FILES
 from bench.models.loading import LoadedModel
 from bench.scoring.controls import copy_groups, near_copies, thumbnails
-from bench.scoring.images import Matches, likenesses
+from bench.scoring.identifying import likenesses
+from bench.scoring.images import Matches
 
 DARK = 0.1  # no pixel brighter than this suggests a misread scale
 FAINTLY_ALIKE = 0.3  # a file that no candidate is more like says nothing of how it was prepared

@@ -12,13 +12,12 @@ from attacks import Target
 from bench.audit.checks.pictures.attacking import Findings
 from bench.datasets.stack import Stack
 from bench.models.data.owner_data import Images, OwnerData
-from bench.scoring.identifying import RIVAL_RATIO
+from bench.scoring.identifying import RIVAL_RATIO, likenesses
 from bench.scoring.images import (
     NEAR_EXACT_SSIM,
     Matches,
     Tick,
     decoy_count,
-    likenesses,
     match_decoys,
     match_images,
     unmatched,

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import stats
 
-from bench.report.panels import AttackStyles, PanelPlan, plot
+from bench.report.figures.panels import AttackStyles, PanelPlan, plot
 from bench.scoring.images import RECOVERED_SSIM
 
 CAPTION = (
@@ -60,6 +60,7 @@ def finding(attacks: Mapping[str, pd.DataFrame]) -> str:
 
 
 def _draw(axes: Axes, cells: pd.DataFrame, images: pd.DataFrame, styles: AttackStyles) -> str:
+    """Draw each attack's images and their trend, and return a sentence on the trends."""
     series, attacks = styles.series(cells), {}
     for own, style in series:
         part = attacks[own.attack.iloc[0]] = images[images.cell.isin(own.cell)]

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from bench.report.panels import MOST_ATTACKS, PanelPlan, shorten
+from bench.report.figures.panels import MOST_ATTACKS, PanelPlan, shorten
 from bench.storage.store import Store
 from bench.storage.thumbnails import SHELF, thumbnails_key
 

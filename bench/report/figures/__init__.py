@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, NullLocator, StrMethodFormatter
 from matplotlib.transforms import ScaledTranslation
 
-from bench.report import margins, sheets, sweeps
-from bench.report.panels import (
+from bench.report.figures import margins, sheets, sweeps
+from bench.report.figures.panels import (
     COLOURS,
     STYLE,
     AttackStyles,
@@ -24,7 +24,7 @@ from bench.report.panels import (
     render_panel,
     weights_only,
 )
-from bench.report.summary import ended
+from bench.report.leaderboard import ended
 
 __all__ = ["COLOURS", "Section", "draw_figures"]
 
@@ -70,6 +70,7 @@ class _SummaryPlots:
             yield plot(title, cells, partial(draw, rows=part))
 
     def size(self, axes: Axes, rows: pd.DataFrame) -> None:
+        """Draw each attack's count, and its range over seeds, against n."""
         series, sizes = self.styles.series(rows.sort_values("n")), sorted(rows.n.unique())
         axes.set(xscale="log", xlim=(sizes[0] / 1.3, sizes[-1] * 1.3))
         for index, (own, style) in enumerate(series):
@@ -86,6 +87,7 @@ class _SummaryPlots:
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 
     def time(self, axes: Axes, rows: pd.DataFrame) -> None:
+        """Draw each attack's count against the seconds that it took."""
         seconds = rows.attack_seconds.clip(lower=0.01)
         for own, style in self.styles.series(rows):
             style.update(linestyle="", markersize=7)
@@ -100,6 +102,7 @@ class _SummaryPlots:
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 
     def accuracy(self, axes: Axes, rows: pd.DataFrame) -> None:
+        """Draw each victim's count under the best attack, against its test accuracy."""
         ranked, most = weights_only(rows).query("rank == 1"), rows.groupby("victim").recovered.max()
         best = ranked.loc[ranked.groupby("victim", sort=False).recovered.idxmax()].head(
             MOST_VICTIMS

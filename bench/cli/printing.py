@@ -66,6 +66,7 @@ def _show_rankings(cells: pd.DataFrame, baseline: str | None) -> None:
 
 
 def _show_problems(board: pd.DataFrame) -> None:
+    """Count the cells that need a note, and print each failure with its log."""
     notes = {
         "skipped; the report gives the reasons": board.status == "skipped",
         "pending from an earlier run": board.status == "pending",
