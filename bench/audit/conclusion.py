@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.audit.checks.evidence import Evidence, judge
+from bench.audit.checks.evidence import REWOUND, Evidence, judge
 from bench.audit.checks.recording import record_figures
 from bench.audit.pages.advice import advice
 from bench.audit.pages.overview import HEADLINES
-from bench.audit.request import AuditRequest
+from bench.audit.pages.scope import scope
+from bench.audit.request import AuditRequest, short_name
 from bench.audit.result import AUDIT_FORMAT, AuditResult
 from bench.audit.verdict import decide
 from bench.errors import printable
@@ -84,6 +85,7 @@ def conclude(
     remarks = [replace(remark, text=printable(remark.text)) for remark in remarks]
     verdict = decide(checks, remarks)
     leaks = [name for name, check in checks.items() if check.status == "found"]
+    start = evidence.start(model.target)
     result = AuditResult(
         format=AUDIT_FORMAT,
         verdict=verdict,
@@ -99,13 +101,15 @@ def conclude(
         command=printable(command),
         weights_sha256=model.sha256,
         fine_tuned=model.target.base_model is not None,
-        start_rewound=evidence.rewound is not None,
+        base=short_name(request.base),
+        start=start.name if start else None,
+        start_rewound=start is not None and start.name == REWOUND,
         versions=versions(),
         device=request.device,
         seconds=round(seconds, 1),
     )
     record_figures(result, evidence)
-    result.advice = advice(result)
+    result.scope, result.advice = scope(result), advice(result)
 
     images = np.zeros((0, *model.target.input_shape), np.float32)
     confidence = np.zeros(0, np.float32)

@@ -1,13 +1,31 @@
 """An audit's options. The command `audit` and `bench.audit_model` both derive theirs from here."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from bench.datasets.spec import DataSpec
+from bench.errors import printable
 from bench.flags import Flag
 from bench.models.spec import ModelSpec
+
+PUBLIC_NAME = re.compile(r"(timm|torchvision|hf):(\w[\w.:-]*/)?\w[\w.@-]*(\([\w =,.()]*\))?")
+
+
+def is_public(source: Any) -> bool:
+    """Whether it names a model of a library or of a hub, and no file of the user's."""
+    if not isinstance(source, str) or not PUBLIC_NAME.fullmatch(source):
+        return False
+    return not Path(source.partition(":")[2]).exists()
+
+
+def short_name(source: Any) -> str | None:
+    """Return a model's public name, or its file's name without the folders. A module has none."""
+    if not isinstance(source, str | Path):
+        return None
+    return str(source) if is_public(source) else printable(Path(source).resolve().name)
 
 
 def _as_python(value: Any) -> str:
@@ -62,9 +80,7 @@ class AuditRequest(DataSpec, ModelSpec):
 
     @property
     def model_name(self) -> str:
-        if isinstance(self.weights, str | Path):
-            return Path(self.weights).resolve().name
-        return type(self.weights).__name__
+        return short_name(self.weights) or type(self.weights).__name__
 
     def as_a_call(self) -> str:
         """Return the Python call that makes this request."""

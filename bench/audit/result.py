@@ -46,6 +46,7 @@ class AuditResult(BaseModel):
     checks: dict[CheckName, Check] = {}
     remarks: list[Remark] = []
     reasons: list[str] = []  # the remarks' texts
+    scope: list[str] = []  # the files, the weights and the base that the verdict speaks of
     advice: list[str] = []
     assumptions: list[str] = []
 
@@ -55,6 +56,8 @@ class AuditResult(BaseModel):
     command: str | None = None
     weights_sha256: str | None = None
     fine_tuned: bool = False
+    base: str | None = None  # its public name, or its file's
+    start: str | None = None  # what the change was read from, as in `Start.name`
     start_rewound: bool = False
     versions: dict[str, Any] = {}
     device: str | None = None
@@ -72,6 +75,7 @@ class AuditResult(BaseModel):
     controls: int | None = None
     near_copies: int | None = None
     unread: list[str] = []
+    unread_files: int | None = None  # training files among those
     train_data_sha256: str | None = None
     control_data_sha256: str | None = None
     task: str | None = None

@@ -17,6 +17,7 @@ from bench.audit.checks.membership.augmentation import named_augmentation, on_ba
 from bench.audit.checks.membership.measuring import Measurement
 from bench.audit.checks.pictures.attacking import chosen_attacks, run_attacks, survey_of
 from bench.audit.checks.pictures.matching import matching_seconds, recoveries
+from bench.audit.checks.untrained import is_untrained
 from bench.audit.conclusion import Audit, conclude
 from bench.audit.folder import claimed
 from bench.audit.pages.terminal import print_result
@@ -80,14 +81,10 @@ class _Auditor:
         with self._noting_failure("Looking for the start"):
             self.evidence.survey = survey_of(self.model.target)
 
-    def _start(self) -> Start | None:
-        """Return the best start that is known: the user's own, the base, or a rewound one."""
-        target, rewound = self.model.target, self.evidence.rewound
-        if target.initial_model is not None:
-            return Start("initial weights", target.initial_model)
-        if target.base_model is not None:  # the rewound one is the base with its head's start
-            return Start("base", target.base_model if rewound is None else rewound)
-        return None if rewound is None else Start("rewound start", rewound)
+    def _check_training(self, _: Progress) -> None:
+        start = self.evidence.start(self.model.target)
+        model = self.model.target.model
+        self.evidence.untrained = is_untrained(model, start.model if start else None)
 
     def _check_fit(self, end: float) -> None:
         assert self.evidence.data
@@ -142,7 +139,10 @@ class _Auditor:
             stages.run("reading the files", stages.end, self._read_files)
         if evidence.data or not attacks or any(isinstance(each, Auto) for _, each in attacks):
             stages.run("looking for the start", stages.after(SURVEY_SHARE), self._survey)
-        start = self._start()
+        target = self.model.target
+        start = evidence.start(target)
+        if not evidence.with_files and target.base_model is None:
+            stages.run("looking for signs of training", stages.end, self._check_training)
         if evidence.data:
             exposure_end = stages.after(self._exposure_share(bool(attacks)))
             self._check_fit(exposure_end)
@@ -151,12 +151,11 @@ class _Auditor:
             attacks_end = max(stages.end - needed, stages.after(1 - MATCHING_SHARE))
         if stages.interrupted:
             return
-        target = self.model.target
         evidence.found = run_attacks(attacks, target, evidence.survey, self.request, attacks_end)
         if evidence.data:
             stages.run("matching the candidates", stages.end + OVERTIME, self._match)
         stages.interrupted |= bool(evidence.found.having("interrupted"))
-        if not start and (late := self._start()):  # an attack of the user's own has worked it out
+        if not start and (late := evidence.start(target)):  # the user's own attack worked it out
             self._measure_exposure(late, stages.end)
 
 

@@ -4,8 +4,8 @@
 |---|---|
 | `leaks` | A check found a leak. |
 | `suspect` | With no files given, independent runs agree on candidates that look like images. |
-| `nothing-found` | Every check has a status that passes, and no remark blocks a pass. |
-| `inconclusive` | Anything else. |
+| `nothing-found` | No remark blocks a pass, and the checks pass or the weights are untrained. |
+| `inconclusive` | Anything else, so also any other audit of a trained model without its files. |
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,8 +17,8 @@ CheckName = Literal["reading", "pictures", "embeddings", "membership"]
 Status = Literal["found", "cleared", "not-tested", "not-applicable"]
 
 # The codes of the two remarks that choose a row of the table.
-NO_FILES = "no-files"
 RUNS_AGREE = "runs-agree-on-images"
+UNTRAINED = "untrained"
 
 # The statuses that a pass takes. A check that is not named may have any but "found".
 PASSING: dict[CheckName, set[Status]] = {
@@ -26,7 +26,6 @@ PASSING: dict[CheckName, set[Status]] = {
     "membership": {"cleared"},
     "pictures": {"cleared", "not-applicable"},
 }
-PASSING_WITHOUT_FILES: dict[CheckName, set[Status]] = {"pictures": PASSING["pictures"]}
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,8 @@ def decide(checks: Mapping[CheckName, Check], remarks: Sequence[Remark]) -> Verd
         return "suspect"
     if any(remark.blocks_pass for remark in remarks):
         return "inconclusive"
-    passing = PASSING_WITHOUT_FILES if NO_FILES in codes else PASSING
-    if all(checks[name].status in statuses for name, statuses in passing.items()):
+    if UNTRAINED in codes:
+        return "nothing-found"
+    if all(checks[name].status in statuses for name, statuses in PASSING.items()):
         return "nothing-found"
     return "inconclusive"

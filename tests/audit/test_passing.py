@@ -231,6 +231,21 @@ def test_reading_that_runs_out_of_time_takes_a_sample_and_cannot_pass(
     assert sampled.blocks_pass and "not 299 more" in sampled.text
 
 
+@pytest.mark.parametrize(("damaged", "status"), [(2, "cleared"), (60, "not-tested")])
+def test_unread_files_count_as_exposed(harmless, tmp_path, damaged, status):
+    for index in TRAIN[:300]:
+        (folder := tmp_path / "train" / str(LABELS[index])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(IMAGES[index]).save(file := folder / f"{index}.png")
+        if index < damaged:
+            file.write_bytes(file.read_bytes()[:20])
+    np.savez(tmp_path / "control.npz", images=IMAGES[CONTROLS], labels=LABELS[CONTROLS])
+    paths = {"train_data": tmp_path / "train", "control_data": tmp_path / "control.npz"}
+    options = {"mean": 0.13, "attacks": ["none"], "augment": "none", "tolerate": 0.15}
+    result = bench.audit_model(harmless, "1x28x28", quiet=True, **paths, **options).result
+    assert (result.checks["reading"].status, result.unread_files) == (status, damaged)
+    assert f"{damaged} more could not be read" in result.scope[0]
+
+
 def test_blind_audits_that_cannot_pass(harmless):
     for attacks in (["auto"], ["mean-image", "weight-rows"], [Returning()], ["none"]):
         result = bench.audit_model(harmless, "1x28x28", mean=0.13, attacks=attacks, quiet=True)

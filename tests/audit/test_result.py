@@ -5,10 +5,9 @@ import json
 import pytest
 
 from bench.audit.result import AttackReport, AuditResult
-from bench.audit.verdict import NO_FILES, RUNS_AGREE, Check, Remark, blocked, decide, doubt, note
+from bench.audit.verdict import RUNS_AGREE, UNTRAINED, Check, Remark, blocked, decide, doubt, note
 from bench.errors import InputError
 
-NO_FILES_GIVEN = note(NO_FILES, "")
 UNTESTED = {"reading": "not-tested", "membership": "not-tested"}
 
 
@@ -27,9 +26,10 @@ def checks(**statuses):
         ({"pictures": "not-tested"}, [], "inconclusive"),
         ({"membership": "not-applicable"}, [], "inconclusive"),
         ({"embeddings": "found", "reading": "not-tested"}, [doubt("any", "")], "leaks"),
-        (UNTESTED, [NO_FILES_GIVEN], "nothing-found"),
-        (UNTESTED | {"pictures": "not-tested"}, [NO_FILES_GIVEN], "inconclusive"),
-        (UNTESTED, [NO_FILES_GIVEN, doubt(RUNS_AGREE, "")], "suspect"),
+        (UNTESTED, [], "inconclusive"),
+        (UNTESTED, [note(UNTRAINED, "")], "nothing-found"),
+        (UNTESTED, [note(UNTRAINED, ""), doubt("any", "")], "inconclusive"),
+        (UNTESTED, [doubt("no-files", ""), doubt(RUNS_AGREE, "")], "suspect"),
     ],
 )
 def test_the_table(statuses, remarks, verdict):

@@ -6,10 +6,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 from torch import nn
 
 import bench
+from bench.audit.checks.untrained import is_untrained
 from tests.audit.conftest import QUICK, fitted, network
 from tests.conftest import digits, write_plugin
 
@@ -73,6 +75,26 @@ def test_a_linear_classifier_gives_away_its_rows(audit, files, tmp_path):
 def test_an_untrained_network(make):
     result = bench.audit_model(make(), "1x28x28", quiet=True)
     assert result.verdict == "nothing-found" and result.candidates.shape == (0, 1, 28, 28)
+
+
+def one_step(model, rate):
+    images, labels = digits()
+    return fitted(model, images[:8, None], labels[:8], 1, rate, 0)
+
+
+@pytest.mark.parametrize("trained", ["input", "hidden", "classifier"])
+def test_one_step_of_one_layer_is_training(trained):
+    model = network(10).requires_grad_(False)
+    assert is_untrained(model, None) and is_untrained(model, network(10))
+    model.get_submodule(trained).requires_grad_()
+    assert not is_untrained(one_step(model, 1e-2), network(10))
+    assert not is_untrained(one_step(model, 1), None)
+
+
+def test_a_library_network_is_untrained_until_it_has_seen_a_batch():
+    model = timm.create_model("test_resnet", num_classes=10, in_chans=1)
+    assert is_untrained(model, None)
+    assert not is_untrained(one_step(model, 0), None)  # only its batch statistics have moved
 
 
 def test_a_model_that_does_not_fit_its_labels_or_suit_an_attack(audit, files, tmp_path):

@@ -1,9 +1,9 @@
 """All that an audit's stages found, and the checks and remarks that follow from it."""
 
 from dataclasses import dataclass, field
+from typing import get_args
 
-from torch import nn
-
+from attacks import Target
 from attacks.auto import Survey
 from bench.audit.checks.membership.judging import judge_membership
 from bench.audit.checks.membership.measuring import Measurement
@@ -13,13 +13,25 @@ from bench.audit.checks.pictures.judging import (
     judge_embeddings,
     judge_pictures,
     judge_pictures_without_files,
+    on_attacks,
 )
 from bench.audit.checks.pictures.matching import Recovery
 from bench.audit.checks.reading import judge_reading
-from bench.audit.verdict import NO_FILES, RUNS_AGREE, Check, CheckName, Remark, note
+from bench.audit.verdict import RUNS_AGREE, UNTRAINED, Check, CheckName, Remark, doubt, note
 from bench.models.data.fit import LabelFit
 from bench.models.data.owner_data import OwnerData
 from bench.scoring.images import Matches, unmatched
+from bench.scoring.membership.measuring import Start
+
+REWOUND = "rewound start"
+NO_FILES = doubt(
+    "no-files",
+    "Without its training files, a trained model cannot pass. Give --train-data and "
+    "--control-data.",
+)
+NOTHING_LEARNT = note(
+    UNTRAINED, "Result: no signal found. The weights are those of an untrained network."
+)
 
 
 @dataclass
@@ -27,6 +39,7 @@ class Evidence:
     """What each stage found. One that did not end leaves None, and a remark in `unfinished`."""
 
     with_files: bool
+    untrained: bool = False  # which is asked only without files
     data: OwnerData | None = None
     survey: Survey | None = None
     measurement: Measurement | None = None
@@ -52,26 +65,34 @@ class Evidence:
         assert self.data
         return self.recovery.matches if self.recovery else unmatched(len(self.data.members))
 
-    @property
-    def rewound(self) -> nn.Module | None:
-        """The start that the survey worked out, or else an attack."""
-        if self.survey and self.survey.start is not None:
-            return self.survey.start
-        return self.found.start if self.found else None
+    def start(self, target: Target) -> Start | None:
+        """Return the best start that is known: the user's own, the base, or a rewound one."""
+        rewound = self.survey.start if self.survey else None
+        if rewound is None and self.found:
+            rewound = self.found.start
+        if target.initial_model is not None:
+            return Start("initial weights", target.initial_model)
+        if target.base_model is not None:  # the rewound one is the base with its head's start
+            return Start("base", target.base_model if rewound is None else rewound)
+        return None if rewound is None else Start(REWOUND, rewound)
 
 
 def judge(evidence: Evidence) -> tuple[dict[CheckName, Check], list[Remark]]:
     """Return every check, and the remarks: what was found first, and then what blocks a pass."""
     found, survey, recovery = evidence.found, evidence.survey, evidence.recovery
+    if evidence.untrained:
+        moot = Check("not-applicable", "The weights are untrained.")
+        stopped = [each for each in on_attacks(found) if each.blocks_pass] if found else []
+        remarks = [*evidence.unfinished, *stopped, NOTHING_LEARNT]
+        return dict.fromkeys(get_args(CheckName), moot), remarks
     if evidence.with_files:
         controls = len(evidence.data.controls) if evidence.data else 0
         pictures = judge_pictures(found, survey, recovery, controls)
         membership = judge_membership(evidence.measurement)
     else:
         pictures = judge_pictures_without_files(found, survey)
-        no_files = note(NO_FILES, "With no training files, exposure was not measured.")
-        membership = Check("not-tested", no_files.text), [no_files]
-    reading = judge_reading(evidence.data, evidence.fit)
+        membership = Check("not-tested", "No training files were given."), [NO_FILES]
+    reading = judge_reading(evidence.data, evidence.fit, evidence.membership)
     checks: dict[CheckName, Check] = {
         "reading": reading[0],
         "pictures": pictures[0],

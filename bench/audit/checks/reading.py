@@ -1,6 +1,7 @@
 """Whether the model and its files were read right. If they were not, a leak would be missed."""
 
-from bench.audit.verdict import Check, Remark, blocked, doubt
+from bench.audit.checks.membership.rule import Membership
+from bench.audit.verdict import Check, Remark, blocked, doubt, note
 from bench.models.data.fit import LabelFit
 from bench.models.data.owner_data import OwnerData, describe_sample
 
@@ -11,9 +12,33 @@ FIT_UNCHECKED = (
 )
 
 
-def judge_reading(data: OwnerData | None, fit: LabelFit | None) -> tuple[Check, list[Remark]]:
-    """Clear the reading if there was time for every file, and the model fits their labels."""
+def unread_files(data: OwnerData) -> int:
+    """Count the training files that could not be read."""
+    folder = f"{data.reader.paths['train'].name}/"
+    return sum(name.startswith(folder) for name in data.reader.unread)
+
+
+def _on_unread(data: OwnerData, membership: Membership | None) -> Remark:
+    """Count the unread files as exposed. They block a pass unless even that is tolerated."""
+    unread = unread_files(data)
+    share = unread / (unread + data.members.distinct)
+    text = f"{unread} training file(s) could not be read, which is {share:.1%} of them."
+    if not membership:
+        return doubt("files-unread", text)
+    most = membership.main.interval[1] if membership.main.interval else 1.0
+    unscored = share + (1 - share) * membership.main.left_out
+    if unscored + (1 - unscored) * most <= membership.tolerate:
+        return note("files-unread", f"{text} Even if all are exposed, that is tolerated.")
+    return doubt("files-unread", f"{text} They may be exposed: convert or mend them.")
+
+
+def judge_reading(
+    data: OwnerData | None, fit: LabelFit | None, membership: Membership | None
+) -> tuple[Check, list[Remark]]:
+    """Clear the reading if enough files were read, and the model fits their labels."""
     remarks = []
+    if data and unread_files(data):
+        remarks.append(_on_unread(data, membership))
     if data and (skipped := data.reader.skipped["train"]):
         text = describe_sample("--train-data", len(data.members), skipped)
         remarks.append(doubt("files-sampled", text))

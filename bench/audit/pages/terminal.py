@@ -34,6 +34,9 @@ def print_result(result: AuditResult, files: pd.DataFrame | None, out: Path | No
     say(f"Verdict: {result.verdict}. {result.headline}", "bold")
     for remark in result.remarks:
         say(_safe_to_print(remark.text) if remark.code == CLASSES_LEFT_OUT else remark.text)
+    if result.verdict == "nothing-found":
+        for line in result.scope:
+            say(line)
     for step in result.advice:
         say(f"next: {step}")
     report = f" Report: {out / 'report.html'}" if out else ""

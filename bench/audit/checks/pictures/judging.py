@@ -7,8 +7,7 @@ from bench.audit.verdict import RUNS_AGREE, Check, Remark, blocked, doubt, note
 from bench.scoring.controls import FEW
 
 SUSPECT_FROM = 3  # candidates that runs agree on
-GIVE_FILES = "Give --train-data and --control-data"
-NOT_RUN = Check("not-tested", "No attack was run.")
+NOT_RUN = Check("not-tested", "No picture was sought.")
 OUT_OF_REACH = Check("not-applicable", "No attack on pictures applies to this model.")
 AUTO_NOT_RUN = doubt(
     "auto-not-run",
@@ -21,7 +20,7 @@ GENERIC_MATCHES = doubt(
 )
 
 
-def _on_attacks(found: Findings) -> list[Remark]:
+def on_attacks(found: Findings) -> list[Remark]:
     """Say which attacks did not suit the model, and which did not end. All may quote a plugin."""
     remarks = []
     for attack in found.stopped:
@@ -65,7 +64,7 @@ def judge_pictures(
     if not found:
         return NOT_RUN, []
     remarks = _on_matches(recovery, controls) if recovery and len(found.images) else []
-    remarks += _on_attacks(found)
+    remarks += on_attacks(found)
     if recovery and recovery.sample:
         remarks.append(doubt("matching-sampled", recovery.sample))
     no_route = survey is not None and not survey.pictures
@@ -82,6 +81,8 @@ def judge_pictures(
     if found.cut:
         text = f"--candidates left {found.cut} candidates unmatched. Leave it out."
         remarks.append(doubt("candidates-cut", text))
+    if not (found.attacks or no_route):
+        return NOT_RUN, remarks
     if not recovery:
         return Check("not-tested", "No candidate was matched to the files."), remarks
     if recovery.generic:
@@ -92,58 +93,53 @@ def judge_pictures(
             "They may be class averages; or were other files trained on too?"
         )
         remarks.append(note("agreed-but-unmatched", text))
+    if found.stopped:
+        return Check("not-tested", "An attack did not run to its end."), remarks
     cleared = Check("cleared", "No candidate shows a training file, beyond chance.")
     return blocked(remarks) or (OUT_OF_REACH if out_of_reach else cleared), remarks
 
 
-def _on_agreement(found: Findings, survey: Survey | None) -> Remark | None:
+def _on_agreement(found: Findings) -> Remark | None:
     """Say what the candidates mean, when there are no files to match them to."""
     agreed = f"Independent runs agree on {found.agreed} candidate(s) that look like images."
     if found.images_agreed >= SUSPECT_FROM:
         return doubt(RUNS_AGREE, agreed)
-    if survey and survey.untrained:
-        text = "Result: no signal found. The weights are those of an untrained network."
-        return note("untrained", text)
     if found.embeddings is not None:
-        text = f"Embeddings were rebuilt. {GIVE_FILES} to see what they match."
-        return doubt("embeddings-unmatched", text)
-    if found.beyond_reach or survey and not survey.pictures:
-        base = "" if found.beyond_reach else " If it was fine-tuned, give --base."
-        text = f"{OUT_OF_REACH.why}{base} {GIVE_FILES} to measure exposure."
-        return doubt("only-exposure-applies", text)
+        return doubt("embeddings-unmatched", "Embeddings were rebuilt, and matched to no files.")
     if not found.usual:
         return AUTO_NOT_RUN
     if found.agreed:
-        return doubt("few-agree", f"{agreed} So few may be class averages. {GIVE_FILES}.")
+        return doubt("few-agree", f"{agreed} So few may be class averages.")
     if len(found.images) and found.lone:
-        text = f"One run made the candidates, and no other could confirm them. {GIVE_FILES}."
-        return doubt("lone-run", text)
+        return doubt("lone-run", "One run made the candidates, and no other could confirm them.")
     if len(found.images):
         count = len(found.images) + found.cut
         return note("none-agree", f"Runs agree on none of {count} candidates.")
-    if found.stopped:
+    if found.stopped or found.beyond_reach:
         return None
-    text = "Result: no signal found. The weights that were read look like random ones."
-    return note("no-signal", text)
+    return note("no-signal", "The attacks gave no candidate.")
 
 
 def judge_pictures_without_files(
     found: Findings | None, survey: Survey | None
 ) -> tuple[Check, list[Remark]]:
-    """Judge the candidates by whether independent runs agree on them."""
+    """Judge the candidates by whether independent runs agree on them. That clears nothing."""
     if not found:
         return NOT_RUN, []
-    remarks = _on_attacks(found)
-    if agreement := _on_agreement(found, survey):
+    remarks = on_attacks(found)
+    out_of_reach = bool(found.beyond_reach or survey and not survey.pictures)
+    agreement = _on_agreement(found)
+    if agreement and (len(found.images) or not out_of_reach):
         remarks.insert(0, agreement)
     if found.cut:
         text = f"--candidates left out {found.cut} candidates. Leave it out."
         remarks.append(doubt("candidates-cut", text))
-    if survey and survey.untrained:
-        return blocked(remarks) or Check("not-applicable", "The weights are untrained."), remarks
-    if found.beyond_reach or survey and not survey.pictures:
-        return OUT_OF_REACH, remarks
-    return blocked(remarks) or Check("cleared", "Runs agree on no candidate."), remarks
+    if out_of_reach and not found.images_agreed:
+        base = " If it was fine-tuned, give --base." if survey and survey.route == "none" else ""
+        return OUT_OF_REACH, [*remarks, note("only-exposure-applies", OUT_OF_REACH.why + base)]
+    if not found.attacks:
+        return NOT_RUN, remarks
+    return Check("not-tested", "There were no training files to match candidates to."), remarks
 
 
 def judge_embeddings(found: Findings | None, recovery: Recovery | None) -> Check:
