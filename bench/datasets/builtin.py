@@ -170,12 +170,15 @@ class Folder(Dataset):
     transform: Literal["crop", "squash"] = "crop"
 
     def load(self) -> tuple[Any, Any]:
-        from bench.datasets.files import natural_shape, read_files, some_names
+        from bench.datasets.files import natural_shape, read_files
+        from bench.datasets.unread import count_causes
 
         folder = Path(self.path)
         files = read_files(folder, natural_shape(folder, self.size), self.transform)
         if files.unread:
-            warn(f"{folder}: {len(files.unread)} file(s) were not read{some_names(files.unread)}")
+            warn(
+                f"{folder}: {len(files.unread)} file(s) were not read: {count_causes(files.unread)}"
+            )
         if not files.classes:
             raise InputError(f"{folder} has images outside its class folders, so without a label")
         numbered = all(name.isdecimal() for name in files.classes)

@@ -16,11 +16,10 @@ from bench.datasets.arrays import as_pixels, check_image_shape, full_scale, scal
 from bench.datasets.fitting import Transform, fitted
 from bench.datasets.formats import check_unpacked_size
 from bench.datasets.stack import Spool, Stack
+from bench.datasets.unread import Unread, some_names
 from bench.errors import InputError
 from bench.limits import MAX_IMAGE_VALUES
-from bench.terminal import is_watched
 
-MOST_NAMED = 5
 USUAL_SIDE = 64  # of a dataset whose files differ in size
 TURNS = {  # for each EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,7 +40,7 @@ class ImageFiles:
     names: list[str]
     turned: np.ndarray  # marks the files with an EXIF orientation
     resized: int
-    unread: list[str]  # each with its cause
+    unread: list[Unread]
     skipped: int  # files that there was no time for
 
     @property
@@ -49,14 +48,6 @@ class ImageFiles:
         """Each file's top folder, if they all have one."""
         tops = [name.partition("/") for name in self.names]
         return [top for top, _, _ in tops] if all(slash for _, slash, _ in tops) else None
-
-
-def some_names(names: list[str]) -> str:
-    """Return the end of a message, which names a few of these files only on a terminal."""
-    if not (names and is_watched()):
-        return ""
-    more = f", and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else ""
-    return f": {', '.join(names[:MOST_NAMED])}{more}"
 
 
 def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -79,7 +70,7 @@ def _listed(folder: Path) -> list[Path]:
 
 
 def _opened(
-    folder: Path, files: Iterable[Path], unread: list[str]
+    folder: Path, files: Iterable[Path], unread: list[Unread]
 ) -> Iterator[tuple[str, Image.Image]]:
     """Yield each image with its name, and add the other files to `unread`.
 
@@ -88,19 +79,21 @@ def _opened(
     for file in files:
         name = file.relative_to(folder)
         if any(part.startswith((".", "__MACOSX")) for part in name.parts):
-            unread.append(f"{name.as_posix()} (hidden)")
+            unread.append(Unread(name.as_posix(), "hidden", "none"))
         elif not file.is_file():
-            unread.append(f"{name.as_posix()} (a broken link, or not readable)")
+            unread.append(Unread(name.as_posix(), "a broken link, or not readable"))
         else:
             try:
                 with warnings.catch_warnings(action="ignore"):  # of odd metadata
                     image = Image.open(file)
             except Exception:  # a damaged file can raise anything
-                unread.append(f"{name.as_posix()} (not an image that Pillow reads)")
+                text = name.suffix.lower() in ("", ".txt", ".md", ".json", ".xml", ".db", ".ini")
+                cause = "not an image that Pillow reads"
+                unread.append(Unread(name.as_posix(), cause, "none" if text else "one"))
                 continue
             with image:
                 if image.format == "EPS":  # Pillow would hand it to Ghostscript
-                    unread.append(f"{name.as_posix()} (PostScript)")
+                    unread.append(Unread(name.as_posix(), "PostScript"))
                 else:
                     yield name.as_posix(), image
 
@@ -157,7 +150,7 @@ def read_files(
     files = _listed(folder) if only is None else [folder / name for name in only]
     whole = math.isinf(end) and not most
     waiting = iter(files if whole else random.Random(0).sample(files, len(files)))
-    unread: list[str] = []
+    unread: list[Unread] = []
     images, names, turned, resized = Spool(), [], [], 0
     for name, image in _opened(folder, waiting, unread):
         try:
@@ -166,11 +159,11 @@ def read_files(
         except MemoryError:
             raise
         except Exception:  # a damaged file can raise anything
-            unread.append(f"{name} (damaged)")
+            unread.append(Unread(name, "damaged"))
             continue
         shown = picture.transpose(turn) if upright and turn is not None else picture
         if more:
-            unread.append(f"{name} (all but its first frame)")
+            unread.append(Unread(name, "all but its first frame"))
         try:
             images.add(fitted(shown, shape, transform))
         except InputError as error:
@@ -183,7 +176,7 @@ def read_files(
         if time.monotonic() > end or len(names) == most:
             break
     if not names:
-        raise InputError(f"{folder} holds no images{some_names(unread)}")
+        raise InputError(f"{folder} holds no images{some_names(list(map(str, unread)))}")
     return ImageFiles(
         _stacked(images), names, np.array(turned), resized, sorted(unread), len([*waiting])
     )

@@ -7,8 +7,8 @@ import numpy as np
 
 from bench.errors import InputError
 
-# One class for each image, several labels for each, or numbers to predict.
-Task = Literal["classification", "multi-label", "regression"]
+# One class for each image, several labels for each, numbers to predict, or a vector of features.
+Task = Literal["classification", "multi-label", "regression", "embedding"]
 
 
 def tidy_labels(raw: Any, count: int) -> np.ndarray:

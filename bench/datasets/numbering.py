@@ -31,8 +31,10 @@ def _best_assignment(rows: np.ndarray, predicted: np.ndarray, shape: tuple[int, 
     return linear_sum_assignment(counts, maximize=True)[1]
 
 
-def unusual_numbering(given: list[str], predicted: np.ndarray, classes: int) -> Numbering | None:
-    """Read a numbering off the model's predictions, if one fits nearly all the files.
+def unusual_numbering(
+    given: list[str], predicted: np.ndarray, classes: int, least: float = LEARNED_ACCURACY
+) -> Numbering | None:
+    """Read a numbering off the model's predictions, if one fits the share `least` of the files.
 
     The trainer may have had a list of their own, or a class that has no files.
     """
@@ -50,6 +52,6 @@ def unusual_numbering(given: list[str], predicted: np.ndarray, classes: int) -> 
         for half in (odd, ~odd)
     )
     blind = np.bincount(rows).max() / len(rows)  # what one prediction for all would get
-    if right < max(FEWEST_HELD_OUT, (blind + LEARNED_ACCURACY * (1 - blind)) * len(rows)):
+    if right < max(FEWEST_HELD_OUT, (blind + least * (1 - blind)) * len(rows)):
         return None
     return dict(zip(names.tolist(), _best_assignment(rows, predicted, shape).tolist(), strict=True))

@@ -11,6 +11,11 @@ FIT_UNCHECKED = (
     "the model's fit can be checked."
 )
 
+GIVES_EMBEDDINGS = (
+    "The model gives an embedding and no classes, so no label can show that it was read right, and "
+    "exposure is weaker. If it was trained with a head, audit it with that head."
+)
+
 
 def unread_files(data: OwnerData) -> int:
     """Count the training files that could not be read."""
@@ -46,6 +51,10 @@ def judge_reading(
         return Check("not-tested", "The model was not run on its training files."), remarks
     if fit.misfit:
         remarks.append(doubt("misfit", fit.misfit))
-    if fit.accuracy is None:
+    if fit.underfit:
+        remarks.append(doubt("underfitted", fit.underfit))
+    if fit.task == "embedding":
+        remarks.append(doubt("gives-embeddings", GIVES_EMBEDDINGS))
+    elif fit.accuracy is None:
         remarks.append(doubt("fit-unchecked", FIT_UNCHECKED))
     return blocked(remarks) or Check("cleared", "The model fits its files' labels."), remarks

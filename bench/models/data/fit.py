@@ -15,6 +15,22 @@ UNUSUAL_ORDER = "The classes are in no usual order. The model's answers give"
 PREDICTED_LABELS = "Exposure uses the labels that the model predicts."
 
 
+def poor_fit(figure: str, sure: bool) -> tuple[str | None, str | None]:
+    """Return the `misfit` and the `underfit` of a model that is near chance on its training files.
+
+    One that has learnt little is unsure of its answers. One that is `sure` of them was misread.
+    """
+    if sure:
+        return (
+            f"{figure}. Its errors are not those of a model that has merely learnt little, so the "
+            f"model or the files were likely misread. {MISREADING_CAUSES}"
+        ), None
+    return None, (
+        f"{figure}, and seems underfitted. So weak a fit cannot show that the files were prepared "
+        "as in training. If it did better there, check --mean, --std, --transform and --model."
+    )
+
+
 @dataclass(frozen=True)
 class LabelFit:
     """The model's outputs beside the labels. Arrays list the training files, then the controls."""
@@ -23,9 +39,11 @@ class LabelFit:
     labels: np.ndarray
     notes: list[str]
     task: Task = "classification"
+    given: np.ndarray | None = None  # the training files' own labels, as the model numbers them
     accuracy: float | None = None  # None if unchecked; for regression, the variance explained
     control_accuracy: float | None = None
     misfit: str | None = None  # why the model or the files seem misread
+    underfit: str | None = None  # why its fit is too weak to show that they were read right
     class_names: dict[int, str] = field(default_factory=dict)
     strata: np.ndarray | None = None  # stand in for classes, where a file has no single one
 

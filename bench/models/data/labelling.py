@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from bench.datasets.labels import task_of
-from bench.models.data.classes import fit_classes
+from bench.models.data.classes import class_of_each, fit_classes
 from bench.models.data.fit import LabelFit
+from bench.models.data.normalisations import with_normalisation_checked
 from bench.models.data.owner_data import Images
 from bench.models.data.rows import fit_numbers, fit_several_labels
 from bench.models.loading import LoadedModel
@@ -27,4 +28,6 @@ def fit_labels(
             return fit_numbers(logits, members.classes, controls.classes)
         case "multi-label":
             return fit_several_labels(logits, members.classes, controls.classes, model.class_names)
-    return fit_classes(model, members, controls, logits)
+    given, others = class_of_each(members.classes), class_of_each(controls.classes)
+    fit = fit_classes(model, logits, len(members), given, others)
+    return with_normalisation_checked(fit, model, members.pixels)

@@ -13,6 +13,7 @@ import numpy as np
 from bench.datasets.arrays import batches, check_image_shape
 from bench.datasets.spec import DataSpec
 from bench.datasets.split import FEWEST_CONTROLS, MOST_CONTROLS
+from bench.datasets.unread import count_causes, missed_images
 from bench.errors import InputError
 from bench.models.data.reader import FileReader, FileSet
 from bench.models.data.transforms import TRIAL_FILES
@@ -57,6 +58,16 @@ class OwnerData:
     near_copies: int  # controls that were set aside as copies of training files
     notes: list[str]
     reader: FileReader  # which knows the files' hashes, and what was not read
+
+    @property
+    def unread_members(self) -> int:
+        """How many training images may have been missed, in whole or in part."""
+        return missed_images(self.reader.missed["train"], len(self.members))
+
+    @property
+    def unread_causes(self) -> str:
+        """Why they were missed, in words that name no file."""
+        return count_causes(self.reader.missed["train"])
 
 
 def _in_content_order(files: FileSet, reader: FileReader) -> tuple[Images, np.ndarray]:

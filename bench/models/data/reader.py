@@ -21,6 +21,7 @@ from bench.datasets.npz import read_npz
 from bench.datasets.spec import Part
 from bench.datasets.stack import Pixels, Stack
 from bench.datasets.trees import split_in, subfolders
+from bench.datasets.unread import Unread, count_causes
 from bench.errors import InputError
 from bench.models.data.transforms import (
     TRIAL_FILES,
@@ -76,7 +77,8 @@ class FileReader:
         self.archives: dict[Part, FileSet] = {}
         self.sha256: dict[Part, str] = {}
         self.skipped = {"train": 0, "control": 0}  # files that there was no time for
-        self.unread: list[str] = []
+        self.unread: list[str] = []  # of both parts, each with its cause
+        self.missed: dict[Part, list[Unread]] = {"train": [], "control": []}
         self.notes: list[str] = []
 
     @property
@@ -207,7 +209,9 @@ class FileReader:
         if files.resized:
             self.notes.append(f"{flag}: {files.resized} file(s) were resized by {self.chosen}.")
         if files.unread:
-            self.notes.append(f"{flag}: {len(files.unread)} file(s) were not read.")
+            causes = count_causes(files.unread)
+            self.notes.append(f"{flag}: {len(files.unread)} file(s) were not read: {causes}.")
+        self.missed[part] = [each for each in files.unread if each.holds != "none"]
         self.unread += [f"{folder.name}/{name}" for name in files.unread]
         self.skipped[part] = files.skipped
         classes = np.array(files.classes) if files.classes else None

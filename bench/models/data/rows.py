@@ -4,11 +4,14 @@ In this file `given` are the labels of the training files, and `others` those of
 """
 
 import numpy as np
+from scipy.special import expit
 
 from bench.datasets.labels import as_numbers
-from bench.models.data.fit import MISREADING_CAUSES, NEAR_CHANCE, PREDICTED_LABELS, LabelFit
+from bench.models.data.fit import NEAR_CHANCE, PREDICTED_LABELS, LabelFit, poor_fit
 
 RESCALING_GAIN = 0.1  # of the variance: so much more is explained after training's own rescaling
+WORSE_THAN_THE_MEAN = -0.25  # of the variance: no model that was only underfitted explains less
+EXPECTED_ERRORS = 0.4  # a model that expects under this share of its errors was fed wrongly
 MOST_BANDS = 4  # numbers are compared within bands, as classes are
 FILES_PER_BAND = 50
 
@@ -41,15 +44,17 @@ def fit_several_labels(
         others = others[:, None] == np.arange(width)
     own, others = _if_same_width(given, logits), _if_same_width(others, logits)
     notes = [f"It gives each image any of {width} labels, so several may apply."]
-    labels, accuracy, control_accuracy, misfit = predicted, None, None, None
+    labels, accuracy, control_accuracy, misfit, underfit = predicted, None, None, None, None
     if own is None:
         notes.append(_why_unchecked(given, logits))
     elif (accuracy := _balanced_accuracy(own, predicted[: len(own)])) < (1 + NEAR_CHANCE) / 2:
-        misfit = (
-            f"The model gets only {accuracy:.0%} of its training files' labels right, which is "
-            f"near chance, so the model or the files were misread. {MISREADING_CAUSES}"
+        wrong = predicted[: len(own)] != own
+        expected = expit(-np.abs(logits[: len(own)])).mean()  # errors, by the model's own odds
+        misfit, underfit = poor_fit(
+            f"The model gets only {accuracy:.0%} of its training files' labels right",
+            expected < EXPECTED_ERRORS * wrong.mean(),
         )
-    elif others is not None and others.dtype == bool:
+    if own is not None and others is not None and others.dtype == bool:
         labels = np.r_[own, others]
         control_accuracy = _balanced_accuracy(others, predicted[len(own) :])
     if labels is predicted:
@@ -59,9 +64,11 @@ def fit_several_labels(
         labels,
         notes,
         task="multi-label",
+        given=own,
         accuracy=accuracy,
         control_accuracy=control_accuracy,
         misfit=misfit,
+        underfit=underfit,
         class_names=dict(enumerate(names)) | {width: "no label"},
         # A file's class is its most common label, which the controls are likeliest to share.
         strata=np.where(labels.any(1), (labels * labels.sum(0)).argmax(1), width),
@@ -94,7 +101,7 @@ def fit_numbers(
     """
     own, others = (_if_same_width(as_numbers(each), logits) for each in (given, others))
     notes = [f"It is a regression: it predicts {logits.shape[1]} number(s) for each image."]
-    labels, explained, misfit, band_count = logits, None, None, 1
+    labels, explained, misfit, underfit, band_count = logits, None, None, None, 1
     if own is None:
         notes.append(_why_unchecked(given, logits))
     else:
@@ -107,12 +114,13 @@ def fit_numbers(
             others = None if others is None else _rescaled(others, own, outputs)
             own, explained = rescaled, _variance_explained(rescaled, outputs)
         if explained < NEAR_CHANCE:
-            misfit = (
+            misfit, underfit = poor_fit(
                 f"The model explains only {max(0, explained):.0%} of the variance in its training "
-                f"files' numbers, so the model or the files were misread. {MISREADING_CAUSES}"
+                "files' numbers",
+                explained < WORSE_THAN_THE_MEAN,
             )
-        elif others is None:
-            misfit = (
+        if others is None:
+            misfit = misfit or (
                 "The controls of a regression need their numbers too. Without them the loss can "
                 "expose no file, and the model cannot pass."
             )
@@ -127,8 +135,10 @@ def fit_numbers(
         labels,
         notes,
         task="regression",
+        given=own,
         accuracy=explained,
         misfit=misfit,
+        underfit=underfit,
         class_names=names,
         strata=strata,
     )
