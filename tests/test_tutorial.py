@@ -45,20 +45,18 @@ def test_the_tutorial_with_an_installed_copy(tmp_path, cli, monkeypatch, capsys)
     install(ROOT, site)
     work.mkdir()
     (work / "mine.py").write_text(blocks("python")[0])
-    (work / "pyproject.toml").write_text(blocks("toml")[0])
-    environment, printed = os.environ | {"PYTHONPATH": str(site)}, ""
+    environment = os.environ | {"PYTHONPATH": str(site)}
     for line in "".join(blocks("sh")).splitlines():
         flags = shlex.split(line)[1:]
-        if line == "pip install .":
-            install(work, site)
-        elif flags[0] == "check":  # in this process, which has torch already
+        if flags[0] == "check":  # in this process, which has torch already
             status, text = cli(*[work / flag if flag == "mine.py" else flag for flag in flags])
             assert status == 0 and text.count("seed are right") == 2 and "not dense" in text
         elif "standard-1" not in line:  # the protocol downloads, and takes far longer than a test
             done = run_command(*flags, cwd=work, env=environment)
             assert done.returncode == 0, done.stdout + done.stderr
-            printed += done.stdout
-    assert "mine  (mine (my-attack))" in printed
+    install(ROOT / "examples/plugin", site)
+    listed = run_command("list", "attacks", cwd=work, env=environment).stdout
+    assert "row-clusters  (row_clusters (trainrecon-example))" in listed
     assert (site / "bench/grids/default.toml").exists()
     board = pd.read_parquet(work / "results/smoke/leaderboard.parquet")
     assert board[board.attack == "mine"].status.tolist() == ["ok"]
@@ -69,7 +67,7 @@ def test_the_tutorial_with_an_installed_copy(tmp_path, cli, monkeypatch, capsys)
     exec(blocks("python")[1], scope := {})
     del sys.modules["mine"]
     assert scope["cell"].target.input_shape == (1, 28, 28) and len(scope["scores"].samples) == 20
-    assert capsys.readouterr().out.count("\n") == 3
+    assert capsys.readouterr().out.count("\n") == 2
 
 
 def test_the_example_package_is_the_tutorials_attack():

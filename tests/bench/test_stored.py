@@ -131,7 +131,7 @@ def test_a_checkpoints_controls_and_key(own, grid, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "axes", "cause"),
     [
-        ({"epochs": 3, "optimizer": "sgd"}, {}, "unknown option 'epochs'"),
+        ({"epochs": 3, "optimizer": "sgd"}, {}, "is not trained here, so it takes no epochs"),
         ({"train_data": "absent"}, {}, "absent does not exist"),
         ({}, {"datasets": ["mnist-5k", "lfw-faces"]}, "Give it control_data"),
         ({}, {"datasets": ["lfw-faces"]}, "needs control_data.* holds only 0 of those 6"),

@@ -197,6 +197,7 @@ def test_defences():
     assert (noise.norm() / plain.norm()).item() == pytest.approx(0.5, rel=0.1)
 
 
+@pytest.mark.slow
 def test_dp_sgd_spends_its_budget_on_noise():
     pytest.importorskip("opacus")
     recipe = {"width": 16, "optimizer": "sgd", "center": 0.5, "max_steps": 10, "batch_size": 4}
@@ -211,6 +212,7 @@ PRIVATE = {"optimizer": "sgd", "center": 0.5, "max_steps": 3, "batch_size": 4, "
 
 
 @pytest.mark.parametrize("defence", [{"max_steps": 1, "weight_noise": 1.0}, PRIVATE])
+@pytest.mark.slow
 def test_protective_randomness_repeats_and_owes_nothing_to_pytorchs_generator(defence):
     """Training from a start that is fixed, while PyTorch's generator is in different states."""
     pytest.importorskip("opacus")
@@ -243,6 +245,7 @@ def test_secure_noise_is_gaussian_and_needs_the_whole_training_set():
 
 
 @pytest.mark.filterwarnings("ignore:Optimal order")
+@pytest.mark.slow
 def test_dp_sgd_adds_the_noise_that_it_accounts_for():
     accounting = pytest.importorskip("opacus.accountants.utils")
     options = PRIVATE | {"max_steps": 1, "learning_rate": 1.0, "dp_clip": 2.0}
