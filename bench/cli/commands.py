@@ -1,5 +1,6 @@
 """The command line. Heavy libraries are imported inside the commands, so help comes at once."""
 
+import contextlib
 import json
 import signal
 import sys
@@ -114,12 +115,19 @@ def run(
         raise typer.Exit(1)
 
 
-def _with_default(name: str, field: Any) -> str:
-    """Spell an option with its default, for `list`."""
-    if field.is_required():
-        return f"{name} (required)"
-    default = field.get_default(call_default_factory=True)
-    return f"{name}={'unset' if default is None else json.dumps(default, default=str)}"
+def _options_with_defaults(cls: Any) -> list[str]:
+    """Spell each option of a class with its default, for `list`."""
+    instance = cls.model_construct()
+    with contextlib.suppress(Exception):  # an option may be required
+        instance = cls()  # a validator may set defaults, such as those of an optimiser
+    values = {
+        name: "unset" if value is None else json.dumps(value, default=str)
+        for name, value in instance
+    }
+    return [
+        f"{name}={values[name]}" if name in values else f"{name} (required)"
+        for name in cls.model_fields
+    ]
 
 
 @app.command("list")
@@ -145,9 +153,8 @@ def list_registered(
             continue
         for name, entry in sorted(catalog.registered[kind.removesuffix("s")].items()):
             say(f"{name}  ({entry.plugin.description})", "bold")
-            options = [_with_default(*field) for field in entry.cls.model_fields.items()]
             say(f"    {summary_of(entry.cls)}")
-            say(f"    options: {', '.join(options) or 'none'}")
+            say(f"    options: {', '.join(_options_with_defaults(entry.cls)) or 'none'}")
         say("")
     for failure in catalog.failures:
         warn(failure)

@@ -151,3 +151,12 @@ def test_check_passes_a_good_plugin_and_names_each_fault(cli, tmp_path):
     for name, (_, expected, advice) in faults.items():
         status, printed = cli("check", name, "--plugin", plugin)
         assert status == expected and advice in printed
+
+
+def test_the_list_gives_the_defaults_that_training_uses(cli):
+    lines = cli("list", "victims")[1].splitlines()
+    options = {
+        line.split()[0]: lines[i + 2] for i, line in enumerate(lines) if "(built in)" in line
+    }
+    assert "learning_rate=0.01, momentum=0.9, weight_decay=0.0005" in options["convnet"]
+    assert "train_data (required), control_data=unset" in options["checkpoint"]
