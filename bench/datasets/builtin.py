@@ -122,7 +122,7 @@ class Cifar10(Official):
 
 
 @register_dataset("cifar10-4k")
-class Cifar4k(Halved, Cifar10):
+class Cifar4k(Cifar10, Halved):
     """The first 4,000 training images of CIFAR-10, downloaded; animals against vehicles."""
 
     count: ClassVar[int] = 4000

@@ -118,7 +118,7 @@ def test_cifar10_4k_is_the_same_downloaded_or_copied(tmp_path, monkeypatch):
     images = np.random.default_rng(0).integers(0, 256, (4100, 11, 11, 3), np.uint8)
     labels, dataset = np.arange(4100) % 10, Cifar4k(root=str(tmp_path), half="second")
     monkeypatch.setattr(torchvision.datasets, "CIFAR10", Downloaded)
-    assert (dataset.load()[0] == images[2000:4000]).all()
+    assert (dataset.load()[0] == images[2000:4000]).all() and dataset.negative == [0, 1, 8, 9]
     downloaded = load_pool(dataset).digest
     np.savez(tmp_path / "cifar10-4k.npz", images=images[:4000], labels=labels[:4000])
     assert load_pool(dataset).digest == downloaded and dataset.origin() == "file cifar10-4k.npz"
