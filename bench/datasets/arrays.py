@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.datasets.stack import Pixels
 from bench.errors import InputError
-from bench.limits import MAX_IMAGE_VALUES, MIN_IMAGE_SIDE
+from bench.limits import MAX_AUDIT_IMAGE_VALUES, MAX_IMAGE_VALUES, MIN_IMAGE_SIDE
 
 BATCH_VALUES = 2**21  # in one batch of images
 MOST_CHANNELS = 4  # RGBA
@@ -15,13 +15,16 @@ DEPTHS = (8, 10, 12, 14, 16)  # the bits that cameras and scanners fill
 ROUNDING = 1e-3  # how far a float image may stray outside [0, 1]
 
 
-def check_image_shape(shape: tuple[int, ...], scored: bool = True) -> None:
+def check_image_shape(
+    shape: tuple[int, ...], scored: bool = True, most: int = MAX_AUDIT_IMAGE_VALUES
+) -> None:
     """Refuse a shape that is too large or, if its images will be `scored`, too small."""
     channels, height, width = shape
-    if channels * height * width > MAX_IMAGE_VALUES:
+    if channels * height * width > most:
+        side = round((most / 3) ** 0.5)
         raise InputError(
             f"images of {channels}x{height}x{width} are past the limit of "
-            f"{MAX_IMAGE_VALUES:,} values (3x256x256)"
+            f"{most:,} values (3x{side}x{side})"
         )
     if scored and min(height, width) < MIN_IMAGE_SIDE:
         raise InputError(
@@ -120,7 +123,7 @@ def arranged(raw: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
 def tidy_images(raw: Any) -> np.ndarray:
     """Bring images of any usual layout and scale to N×C×H×W, in uint8 or float32."""
     images = arranged(raw)
-    check_image_shape(images.shape[1:])
+    check_image_shape(images.shape[1:], most=MAX_IMAGE_VALUES)
     return scaled(images, full_scale(images))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from attacks import Target
 from bench.datasets.hashing import files_sha256
 from bench.datasets.labels import Task
 from bench.errors import InputError
+from bench.models.checkpoints.unused import check_unused, learned_beside
 from bench.models.inputs.deciding import ImageReader, decide_inputs
 from bench.models.inputs.logits import Logits
 from bench.models.inputs.normalised import Normalised, locate_logits
@@ -35,7 +37,11 @@ class LoadedModel:
     transform: ImageReader | None  # its library's own, if that gives the input's shape
     rescaled_transform: ImageReader | None  # otherwise the library's, brought to that shape
     sha256: str
+    base_name: str | None  # as it was given or as an adapter names it; None for a live module
     assumptions: list[str]
+    key: str  # of the set of weights that was read, in a file that has keys
+    other_keys: list[str]  # of the file's sets with other values, each a value for --key
+    unnamed_weights: list[str]  # places in the file with weights that no --key loads
 
     def denormalised(self, values: np.ndarray) -> np.ndarray:
         """Return the pixels that the model's normalisation turns into these values."""
@@ -71,15 +77,17 @@ def load_model(spec: ModelSpec, device: str = "cpu") -> LoadedModel:
     sha256, notes = _weights_sha256(network), list(network.notes)
 
     public, base, initial = None, None, None
+    built_for = inner_shape or network.sides and (network.channels, *network.sides) or None
     if network.base or spec.base is not None:
-        public = Network(network.base) if network.base else load_start(spec.base, inner_shape)
-        base, note = base_for(network.module, public)
+        public = Network(network.base) if network.base else load_start(spec.base, built_for)
+        base, note = base_for(network.module, public, certain=network.base is not None)
         notes.append(note)
     if spec.initial is not None:
         initial, note = initial_for(network.module, load_start(spec.initial, inner_shape))
         notes.append(note)
 
     inputs = decide_inputs(spec, network, public if isinstance(public, Network) else None, shape)
+    notes += check_unused(network.unused, inputs.normalisation.mean, inputs.normalisation.std)
     output = None if spec.output is None else str(spec.output)
     logits, outputs = locate_logits(network.module, inputs.normalisation, inputs.shape, output)
 
@@ -102,5 +110,9 @@ def load_model(spec: ModelSpec, device: str = "cpu") -> LoadedModel:
         transform=inputs.transform,
         rescaled_transform=inputs.rescaled_transform,
         sha256=sha256,
+        base_name=str(spec.base) if isinstance(spec.base, str | Path) else network.base_name,
         assumptions=notes + _output_notes(logits, outputs) + inputs.notes,
+        key=network.sets.key,
+        other_keys=network.sets.other_keys,
+        unnamed_weights=network.sets.unnamed + learned_beside(network.unused),
     )

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
 from bench.datasets.labels import Task
+from bench.models.checkpoints.weight_sets import WeightSets
 from bench.models.preprocessing import Preprocessor
 
 
@@ -22,6 +23,9 @@ class Network:
     task: Task | None = None
     files: list[Path] = field(default_factory=list)
     base: nn.Module | None = None  # an adapter's
+    base_name: str | None = None  # as its files name it
     core: nn.Module | None = None  # the library's model, if `module` is a wrapper around it
     takes_bytes: bool = False
     absent: list[str] = field(default_factory=list)  # weights that its files lack, which are 0
+    unused: dict[str, Tensor] = field(default_factory=dict)  # its files' tensors that it lacks
+    sets: WeightSets = field(default_factory=WeightSets)

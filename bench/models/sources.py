@@ -1,6 +1,5 @@
 """Which kind of source the weights and their base are, and so what loads them."""
 
-import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,18 +19,16 @@ from bench.models.checkpoints.reading import (
     read_checkpoint,
     read_json,
 )
-from bench.models.libraries import adapters, huggingface
-from bench.models.libraries.zoo import ZOOS, architecture, from_timm
+from bench.models.libraries import adapters, huggingface, live_adapters
+from bench.models.libraries.zoo import ZOOS, Shape, architecture, from_timm
 from bench.models.network import Network
 from bench.models.onnx.reading import onnx_network
 from bench.models.spec import ModelSpec
 from bench.models.user_code import names_code
 
-Shape = tuple[int, ...] | None  # of what the network itself reads, if that is known
 
-
-def _read_in_floats(path: Path, key: str | None = None) -> Checkpoint:
-    return in_float32(dequantised(read_checkpoint(path, key)))
+def _in_floats(checkpoint: Checkpoint) -> Checkpoint:
+    return in_float32(dequantised(checkpoint))
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -53,28 +50,48 @@ def _with_library_config(module: Any) -> Network:
 
 
 def _copy_live(module: Any) -> Network:
-    """Copy a live module. A peft model is merged, and its base is kept."""
+    """Copy a live module, with any adapter merged."""
+    note = "The model is a copy of a live module."
+    if live_adapters.has_adapter(module):
+        module, note = live_adapters.merged_copy(module), "The adapter was merged into its base."
+    return replace(_with_library_config(plain_copy(module)), notes=[note])
+
+
+def _with_adapters_base(network: Network, module: nn.Module, shape: Shape) -> Network:
+    """Give a merged peft `module` its base: the one under its adapter, or else that one's files."""
+    if (base := live_adapters.base_copy(module)) is not None:
+        return replace(network, base=plain_copy(base))
+    core: Any = network.core
+    if not (folder := hasattr(core, "config") and huggingface.origin(core)):
+        raise InputError(
+            "the layers under the adapter are no longer the base's: it trained some of them, or "
+            "began by splitting them, as PiSSA and OLoRA do. Give the public model as --base"
+        )
+    public = load_start(folder, shape)
+    assert isinstance(public, Network)
+    note = f"The base was read again from {core.config.name_or_path}."
+    notes = [*network.notes, note]
+    return replace(network, notes=notes, base=public.module, base_name=core.config.name_or_path)
+
+
+def _from_module(module: nn.Module, spec: ModelSpec, shape: Shape) -> Network:
     check_parameters(sum(parameter.numel() for parameter in module.parameters()))
-    base, note = None, "The model is a copy of a live module."
-    if hasattr(module, "merge_and_unload"):
-        module, base = copy.deepcopy(module).merge_and_unload(), copy.deepcopy(module)
-        for wrapper in base.modules():  # unloading would keep a trained head
-            if isinstance(trained := getattr(wrapper, "modules_to_save", None), nn.ModuleDict):
-                trained.update(dict.fromkeys(trained, wrapper.original_module))
-        base, note = plain_copy(base.unload()), "The adapter was merged into its base."
-    return replace(_with_library_config(plain_copy(module)), notes=[note], base=base)
+    network = _copy_live(module)
+    if spec.base is None and live_adapters.has_adapter(module):
+        return _with_adapters_base(network, module, shape)
+    return network
 
 
 def _build_named(spec: str, shape: Shape, state: State | None, saved: dict[str, Any]) -> Network:
     """Build a named architecture with this state or, given none, with its public weights."""
-    network = architecture(spec, shape and shape[1:], state, saved)
+    network = architecture(spec, shape, state, saved)
     if not spec.startswith(ZOOS):
         network = _with_library_config(network.module)
     if state is None:
         return network
-    module, notes = filled(network.module, state, f"--model {spec}", spec.startswith(ZOOS))
-    notes = [f"The model is {Path(spec).name}.", *network.notes, *notes]
-    return replace(network, module=module, notes=notes)
+    found = filled(network.module, state, f"--model {spec}", spec.startswith(ZOOS))
+    notes = [f"The model is {Path(spec).name}.", *network.notes, *found.notes]
+    return replace(network, module=found.module, notes=notes, unused=found.unused)
 
 
 def load_start(source: Any, shape: Shape) -> Network | State:
@@ -93,23 +110,12 @@ def load_start(source: Any, shape: Shape) -> Network | State:
         raise InputError(f"{spec} is no file, and not timm:NAME, torchvision:NAME or hf:NAME")
     if path.suffix.lower() == ".onnx":
         return onnx_network(path, shape)
-    state, config = folded(_read_in_floats(path).state), _read_config(path)
+    state, config = folded(_in_floats(read_checkpoint(path)).state), _read_config(path)
     if "model_type" in config:
         return huggingface.classifier(path, config, state, whole=False)
     if "architecture" in config:
         return _build_named(f"timm:{config['architecture']}", None, state, config)
     return state
-
-
-def _merge_adapter(path: Path, state: State, base: Any, shape: Shape) -> Network:
-    notes = []
-    if base is None:
-        base = adapters.named_base(path)
-        notes = [f"The base is the one that the adapter names, {base}."]
-    if not isinstance(loaded := load_start(base, shape), Network):
-        raise InputError("an adapter's --base must be hf:NAME, timm:NAME or a Hugging Face folder")
-    network = adapters.merged(path, state, loaded)
-    return replace(network, notes=notes + network.notes)
 
 
 def _build_from_config(spec: str, state: State, shape: Shape) -> Network:
@@ -139,36 +145,70 @@ def _architecture_name(spec: ModelSpec, config: dict[str, Any]) -> str | None:
     return str(base) if named else None
 
 
+def _from_state(
+    spec: ModelSpec, path: Path, checkpoint: Checkpoint, state: State, shape: Shape
+) -> Network:
+    """Build the architecture that the flags, the files or the shapes give, with this state."""
+    config = _read_config(path) or checkpoint.settings
+    name = _architecture_name(spec, config)
+    if name and _has_config(name):
+        return _build_from_config(name, folded(state), shape)
+    if name:
+        network = _build_named(name, shape, state, config)
+        own = path.is_dir() and huggingface.processor_in(path, config.get("model_type", ""))
+        return replace(network, preprocessor=own or network.preprocessor)
+    if "model_type" in config:
+        return huggingface.classifier(path, config, folded(state))
+    if shape is None:
+        raise InputError("give --input-shape for a plain MLP, and --model for any other network")
+    return plain_mlp(folded(state), checkpoint.ordered, shape)
+
+
+def _from_adapter(spec: ModelSpec, path: Path, checkpoint: Checkpoint, shape: Shape) -> Network:
+    """Merge a saved adapter into the layers that were saved with it, or else into its base."""
+    settings = adapters.settings_of(path, checkpoint)
+    adapter, plain = adapters.parted(path, checkpoint.state, settings)
+    whole, notes = adapters.holds_base(checkpoint.state), []
+    base = spec.base or _architecture_name(spec, _read_config(path))
+    if base is None or whole and spec.base is None and settings.get("base_model_name_or_path"):
+        base = adapters.named_base(path, settings)
+        notes.append(f"The base is the one that the adapter names, {base}.")
+    if whole and not notes:
+        network = _from_state(spec, path, checkpoint, plain, shape)
+    elif not isinstance(public := load_start(base, shape), Network):
+        raise InputError("an adapter's --base must be hf:NAME, timm:NAME or a Hugging Face folder")
+    elif whole:
+        network = _from_state(replace(spec, base=base), path, checkpoint, plain, shape)
+        network = replace(network, base=public.module)
+    else:
+        network = adapters.with_saved_layers(path, public, plain, settings)
+    network = adapters.merged(path, network, adapter, settings, whole)
+    return replace(network, notes=notes + network.notes, base_name=str(base) if notes else None)
+
+
 def load_network(spec: ModelSpec, shape: Shape) -> Network:
     """Load the spec's weights, with whichever library or reader they need."""
     if isinstance(spec.weights, nn.Module):
-        return _copy_live(spec.weights)
+        return _from_module(spec.weights, spec, shape)
     path, notes = find_model(Path(spec.weights))
     if path.suffix.lower() == ".onnx":
         network = onnx_network(path, shape)
         return replace(network, notes=notes + network.notes)
     path = path if spec.model else describing_folder(path)
-    checkpoint = _read_in_floats(path, spec.key)
-    state, effective = checkpoint.state, folded(checkpoint.state)
-    config = _read_config(path) or checkpoint.settings
-    name = _architecture_name(spec, config)
-    if (path / "adapter_config.json").exists():
-        network = _merge_adapter(path, state, spec.base or name, shape)
-    elif any("lora_A" in key for key in state) and not name:
-        raise InputError(f"{path} holds a LoRA; give the folder that peft's save_pretrained wrote")
-    elif name and _has_config(name):
-        network = _build_from_config(name, effective, shape)
-    elif name:
-        network = _build_named(name, shape, state, config)
-        if own := path.is_dir() and huggingface.processor_in(path, config.get("model_type", "")):
-            network = replace(network, preprocessor=own)
-    elif "model_type" in config:
-        network = huggingface.classifier(path, config, effective)
-    elif shape is None:
-        raise InputError("give --input-shape for a plain MLP, and --model for any other network")
+    checkpoint = read_checkpoint(path, spec.key)
+    check_parameters(sum(tensor.numel() for tensor in checkpoint.state.values()))
+    checkpoint = _in_floats(checkpoint)
+    state = checkpoint.state
+    saved_by_peft = (path / adapters.CONFIG).exists()
+    if saved_by_peft or adapters.holds_adapter(state) and not names_code(spec.model):
+        network = _from_adapter(spec, path, checkpoint, shape)
     else:
-        network = plain_mlp(effective, checkpoint.ordered, shape)
+        network = _from_state(spec, path, checkpoint, state, shape)
+    if live_adapters.has_adapter(network.module):  # the user's function built it
+        found = _from_module(network.module, spec, shape)
+        network = replace(found, notes=network.notes + found.notes, unused=network.unused)
     notes += checkpoint.notes
-    if effective.keys() != state.keys():
+    if folded(state).keys() != state.keys():
         notes.append("Normalised or pruned weights were worked out from their parts.")
-    return replace(network, notes=notes + network.notes, files=checkpoint.files)
+    notes += network.notes
+    return replace(network, notes=notes, files=checkpoint.files, sets=checkpoint.sets)

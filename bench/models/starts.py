@@ -12,6 +12,7 @@ from bench.models.checkpoints.layers import layers_of
 from bench.models.checkpoints.mlp import NamedChain
 from bench.models.checkpoints.pairing import paired
 from bench.models.checkpoints.reading import State
+from bench.models.checkpoints.sizes import with_positions_of
 from bench.models.checkpoints.unfolding import unfold
 from bench.models.network import Network
 
@@ -37,7 +38,7 @@ def _under_model_names(model: nn.Module, source: Network | State) -> State:
     """Rename the source's tensors to the model's names, which a wrapper or an export changes."""
     state, own = _tensors(source), model.state_dict()
     state = model.own_names(state) if isinstance(model, NamedChain) else renamed_for(model, state)
-    pairs = paired(layers_of(own), layers_of(state))
+    pairs = paired(layers_of(own), layers_of(with_positions_of(own, state)))
     state = {
         key: value for name, layer in pairs.items() for key, value in layer.under(name).items()
     }
@@ -57,17 +58,23 @@ def _copy_with(model: nn.Module, state: State) -> nn.Module:
     return other
 
 
-def base_for(model: nn.Module, source: Network | State) -> tuple[nn.Module, str]:
+def base_for(
+    model: nn.Module, source: Network | State, certain: bool = False
+) -> tuple[nn.Module, str]:
     """Return a copy of the model with the base's weights and 0 in its new layers, and a note.
 
-    A model whose batch norms were folded away gets them back, in place.
+    A model whose batch norms were folded away gets them back, in place. An adapter's base is
+    `certain`, so only its head can be new, however far the other layers have moved.
     """
     modules = source.module.named_modules() if isinstance(source, Network) else ()
     epsilons = {f"{name}.": m.eps for name, m in modules if isinstance(m, nn.BatchNorm2d)}
     unfolded = unfold(model, _tensors(source), epsilons)
     state, own = _under_model_names(model, source), model.state_dict()
     matrices = {key: p.numel() for key, p in model.named_parameters() if p.ndim > 1}
-    new = [key for key in matrices if key not in state or not _related(own[key], state[key])]
+    head = list(matrices)[-1].partition(".")[0] if matrices else ""
+    doubtful = {key for key in matrices if not certain or key.partition(".")[0] == head}
+    unrelated = {key for key in doubtful & state.keys() if not _related(own[key], state[key])}
+    new = [key for key in matrices if key not in state or key in unrelated]
     if sum(matrices[key] for key in new) > MOST_NEW * sum(matrices.values()):
         absent = sum(key not in state for key in new)
         raise InputError(

@@ -2,8 +2,13 @@
 
 import argparse
 import collections
+import copy
 import datetime
+import gzip
 import os
+import pickle
+import sys
+import types
 import zipfile
 from pathlib import Path
 
@@ -188,7 +193,7 @@ class Trap:
         ("trap", [], "could run code"),
         ("two", [], "several state dicts"),
         ("conv", [], "not a plain MLP"),
-        ("huge", [], "past the limit of 100,000,000"),
+        ("huge", [], "past the limit of 350,000,000"),
         ("protocol", [], "pickle protocol of 4"),
         ("equal.safetensors", [], "their order is unknown"),
         ("int8", [], "with no input.weight_scale"),
@@ -219,13 +224,13 @@ def test_bad_input(cli, tmp_path, file, flags, cause):
         "statistics": state | {"norm.running_var": torch.full([40], torch.inf)},
         "whole": network(),
         "trap": {"model": state, "extra": Trap()},
-        "two": {"teacher": state, "student": state},
+        "two": {"first": state, "second": state},
         "conv": nn.Conv2d(1, 2, 3).state_dict(),
         "equal.safetensors": state
         | {"bottleneck.weight": torch.eye(30), "a.weight": torch.eye(30)},
         "int8": state | {"input.weight": state["input.weight"].to(torch.int8)},
         "norm": state | prefixed(nn.LayerNorm(40).state_dict(), "norm."),
-        "huge": {"weight": torch.zeros(1, 1).expand(200_000, 784)},
+        "huge": {"weight": torch.zeros(1, 1).expand(450_000, 784)},
     }
     path = tmp_path / file
     if file != "absent":
@@ -283,16 +288,113 @@ def test_weights_in_8_bits_keep_their_scale(tmp_path, kind):
     torch.testing.assert_close(loaded(tmp_path / "w").target.model(X), model(X), atol=5e-3, rtol=0)
 
 
-@pytest.mark.parametrize("flat", [False, True])
-def test_averaged_weights_are_named_and_can_be_chosen(tmp_path, flat):
+class Averager:
+    def __init__(self, state):
+        self.shadow_params = list(state.values())
+
+
+def doubled(state):
+    return {name: 2 * tensor for name, tensor in state.items()}
+
+
+@pytest.mark.parametrize(
+    ("arrange", "key"),
+    [
+        (lambda own, other: {"model": own, "model_ema": other}, "model_ema"),
+        (
+            lambda own, other: {"state_dict": own, "current_model_state": other},
+            "current_model_state",
+        ),
+        (lambda own, other: {"state_dict": own, "snapshots": [own, other]}, "snapshots/1"),
+        (lambda own, other: prefixed(own, "net.") | prefixed(other, "ema.module."), "ema"),
+        (lambda own, other: prefixed(own, "student.") | prefixed(other, "teacher."), "teacher"),
+        (lambda own, other: prefixed(own, "m.net.") | prefixed(other, "m.swa_net."), "m.swa_net"),
+        (
+            lambda own, other: (
+                prefixed(own, "net.")
+                | prefixed(own, "ema.online_model.")
+                | prefixed(other, "ema.ema_model.")
+            ),
+            "ema/ema_model",
+        ),
+    ],
+)
+def test_every_other_set_of_weights_is_listed_and_can_be_chosen(tmp_path, arrange, key):
     state = network().state_dict()
-    average = {name: 2 * tensor for name, tensor in state.items()}
-    both = prefixed(state, "model.") | prefixed(average, "model_ema.module.")
-    torch.save(both if flat else {"model": state, "model_ema": average}, tmp_path / "w")
-    plain, chosen = loaded(tmp_path / "w"), loaded(tmp_path / "w", key="model_ema")
-    assert "(EMA) weights, not audited here: use --key model_ema" in " ".join(plain.assumptions)
+    torch.save(arrange(state, doubled(state)), tmp_path / "w")
+    plain, chosen = loaded(tmp_path / "w"), loaded(tmp_path / "w", key=key)
+    assert (plain.other_keys, plain.unnamed_weights) == ([key], [])
+    assert chosen.key == key and plain.key in chosen.other_keys
     first, second = (next(each.target.model.parameters()) for each in (plain, chosen))
     assert torch.equal(2 * first, second)
+
+
+@pytest.mark.parametrize(
+    ("beside", "unnamed"),
+    [
+        (lambda state: {"ema": {"shadow_params": list(doubled(state).values())}}, ["ema"]),
+        (lambda state: {"smoothed": Averager(doubled(state))}, ["smoothed"]),
+        (lambda state: {"optimizers": [{"ema": tuple(doubled(state).values())}]}, ["optimizers"]),
+        (lambda state: {"opt": {"state": [{"grad_avg": 2 * state["input.weight"]}]}}, []),
+        (lambda state: {"best": copy.deepcopy(state), "ema": {"decay": 0.9}}, []),
+        (lambda state: {"mean": torch.ones(1, 1, 1), "confusion": torch.eye(2)}, []),
+    ],
+)
+def test_weights_without_names_are_listed_and_other_tensors_are_not(tmp_path, beside, unnamed):
+    state = network().state_dict()
+    torch.save({"model": state} | beside(state), tmp_path / "w")
+    found = loaded(tmp_path / "w")
+    assert (found.other_keys, found.unnamed_weights) == ([], unnamed)
+
+
+def test_a_tensor_that_the_model_does_not_use_is_refused_unless_it_has_no_effect(tmp_path):
+    state = network().state_dict()
+    torch.save(state | {"temperature": torch.tensor(2.0)}, tmp_path / "w")
+    with pytest.raises(InputError, match=r"does not use \(temperature\)"):
+        loaded(tmp_path / "w")
+    beside = {"mean": torch.tensor([0.5]), "step": torch.tensor(3), "loss.centres": torch.eye(3)}
+    torch.save(state | beside, tmp_path / "w")
+    with pytest.raises(InputError, match=r"does not use \(mean\).*--mean"):
+        loaded(tmp_path / "w")
+    found = loaded(tmp_path / "w", mean=0.5)
+    torch.testing.assert_close(found.target.model(X), network()(X - 0.5))
+    assert found.unnamed_weights == ["loss.centres"]
+
+
+def save_as(module, name):
+    def save(path):
+        kind = type(name, (nn.Sequential,), {"__module__": module})
+        with pytest.MonkeyPatch.context() as patch:
+            for each in (module, module.partition(".")[0]):
+                patch.setitem(sys.modules, each, types.SimpleNamespace(**{name: kind}))
+            torch.save({"model": kind(network()), "ema": None}, path)
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "said"),
+    [
+        (
+            "m.pt2",
+            lambda path: torch.export.save(torch.export.export(network(), (X,)), path),
+            "torch.export.*torch.onnx.export",
+        ),
+        ("m.pt", lambda path: torch.jit.trace(network(), X).save(path), "TorchScript.*jit.load"),
+        ("m.pt", save_as("ultralytics.nn.tasks", "ClassificationModel"), "yolo export model="),
+        ("m.pkl", save_as("fastai.learner", "Learner"), "fastai.*torch.onnx.export"),
+        ("m.pkl", lambda path: path.write_bytes(pickle.dumps([1])), "not by torch.save"),
+        ("m.npz", lambda path: np.savez(path, weight=np.eye(2)), "NumPy.*torch.save"),
+        ("m.pt.gz", lambda path: path.write_bytes(gzip.compress(b"any")), "gunzip"),
+        ("m.gguf", lambda path: path.write_bytes(b"GGUF" + bytes(20)), "GGUF"),
+        ("m.any", lambda path: path.write_bytes(bytes(20)), "neither a PyTorch"),
+    ],
+)
+def test_a_sound_file_in_another_format_is_named_and_not_called_damaged(tmp_path, name, save, said):
+    save(tmp_path / name)
+    with pytest.raises(InputError, match=said) as refusal:
+        loaded(tmp_path / name)
+    assert "damaged" not in str(refusal.value).replace(str(tmp_path), "")
 
 
 @pytest.mark.parametrize("last", [False, True])
@@ -315,7 +417,7 @@ def test_named_architectures_bring_their_inputs_and_take_any_head(tmp_path):
         assert (target.input_shape, target.num_classes) == ((3, 224, 224), 3)
         torch.testing.assert_close(target.model(x), model(normalise(x)))
     torch.save(torchvision.models.resnet34().state_dict(), tmp_path / "w")
-    with pytest.raises(InputError, match="unexpected"):
+    with pytest.raises(InputError, match="does not use .layer1.2"):
         loaded(tmp_path / "w", None, model="timm:resnet18")
 
 

@@ -3,6 +3,7 @@
 import argparse
 import copy
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -185,11 +186,97 @@ def test_an_adapter_brings_its_own_processor_and_must_bring_a_head(tmp_path, vit
         loaded(tmp_path / "adapter", None, base=str(tmp_path / "headless"))
 
 
-def test_a_live_adapter_knows_its_base(vit):
+ATTENTION = r".*(query|q_proj)"
+
+
+def trained_adapter(folder, kind=peft.LoraConfig, **options):
+    base = transformers.AutoModelForImageClassification.from_pretrained(folder)
+    config = kind(**{"target_modules": ATTENTION, "modules_to_save": ["classifier"]} | options)
+    adapted = peft.get_peft_model(base, config).eval()
+    for parameter in adapted.parameters():
+        parameter.data += 0.03 * torch.randn_like(parameter) if parameter.requires_grad else 0
+    return adapted
+
+
+def assert_tuned_from(audited, adapted, base, x):
+    assert_same(audited.target.model(x), adapted(x).logits)
+    found, given = audited.target.base_model.network.vit.state_dict(), base.vit.state_dict()
+    torch.testing.assert_close(found, given, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"init_lora_weights": "pissa"},
+        {"init_lora_weights": "olora"},
+        {"bias": "all"},
+        {"use_dora": True, "lora_alpha": 3},
+    ],
+)
+def test_an_adapter_live_saved_or_in_a_checkpoint_changes_the_true_base(tmp_path, vit, options):
+    (model, x), plain = vit, {"mean": 0, "std": 1}
+    adapted = trained_adapter(tmp_path / "base", r=2, **options)
+    adapted.save_pretrained(tmp_path / "adapter")
+    whole = {f"net.{key}": tensor for key, tensor in adapted.state_dict().items()}
+    torch.save({"model": whole, "lora": adapted.peft_config["default"].to_dict()}, tmp_path / "w")
+    for source in (adapted, tmp_path / "adapter", tmp_path / "w"):
+        assert_tuned_from(loaded(source, None, **plain), adapted, model, x)
+
+
+def test_a_live_adapter_whose_base_is_gone_needs_it_given(tmp_path, vit):
     model, x = vit
-    target = loaded(lora(model, target_modules=r".*(query|q_proj)"), None).target
-    assert_same(target.base_model(x), model(x).logits)
-    assert not torch.allclose(target.model(x), model(x).logits)
+    adapted = trained_adapter(tmp_path / "base", r=2, init_lora_weights="pissa")
+    adapted.config.name_or_path = ""
+    with pytest.raises(InputError, match="PiSSA.*--base"):
+        loaded(adapted, None)
+    assert_tuned_from(loaded(adapted, None, base=model, mean=0, std=1), adapted, model, x)
+
+
+def test_a_whole_peft_model_needs_its_settings_or_its_code(tmp_path, vit):
+    model, x = vit
+    adapted = trained_adapter(tmp_path / "base", r=2, lora_alpha=7)
+    torch.save({"model": adapted.state_dict()}, tmp_path / "w")
+    options = {"base": str(tmp_path / "base"), "mean": 0, "std": 1}
+    with pytest.raises(InputError, match="adapter_config.json beside it.*merge_and_unload"):
+        loaded(tmp_path / "w", None, **options)
+    adapted.peft_config["default"].save_pretrained(tmp_path)
+    assert_tuned_from(loaded(tmp_path / "w", None, **options), adapted, model, x)
+    (tmp_path / "net.py").write_text(
+        "import peft, transformers\n"
+        f"base = transformers.AutoModelForImageClassification.from_pretrained('{tmp_path}/base')\n"
+        f"config = peft.PeftConfig.from_pretrained('{tmp_path}')\n"
+        "def make(): return peft.get_peft_model(base, config)"
+    )
+    built = loaded(tmp_path / "w", None, model=f"{tmp_path}/net.py:make", mean=0, std=1)
+    assert_tuned_from(built, adapted, model, x)
+
+
+def test_a_base_in_bfloat16_does_not_round_the_change_away(tmp_path, vit):
+    model, x = vit
+    model.bfloat16().save_pretrained(tmp_path / "half")
+    changed = copy.deepcopy(model.float())
+    for parameter in changed.parameters():
+        parameter.data *= 1.001
+    torch.save(changed.state_dict(), tmp_path / "w")
+    audited = loaded(tmp_path / "w", None, base=str(tmp_path / "half")).target.model.network
+    torch.testing.assert_close(audited.state_dict(), changed.state_dict(), atol=0, rtol=0)
+    adapted = lora(model.bfloat16(), target_modules=ATTENTION)
+    found = loaded(adapted, None, mean=0, std=1).target.model.network
+    expected = adapted.float().merge_and_unload()
+    torch.testing.assert_close(found.state_dict(), expected.state_dict())
+
+
+def test_a_bases_text_tower_does_not_count(tmp_path, monkeypatch):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2}
+    towers = {"vision_config": sizes | {"image_size": 32, "patch_size": 8}, "text_config": sizes}
+    transformers.CLIPModel(transformers.CLIPConfig(**towers)).save_pretrained(tmp_path / "base")
+    model = transformers.CLIPForImageClassification.from_pretrained(tmp_path / "base")
+    model.save_pretrained(tmp_path / "tuned")
+    monkeypatch.setattr("bench.models.checkpoints.reading.MAX_AUDIT_PARAMETERS", 10_000)
+    target = loaded(tmp_path / "tuned", None, base=str(tmp_path / "base")).target
+    assert_same(target.model(X), model(X).logits)
 
 
 def as_transformers_4_named(key):
@@ -199,19 +286,33 @@ def as_transformers_4_named(key):
     return key.replace("mlp.fc2", "output.dense")
 
 
-def test_keys_that_transformers_has_renamed(tmp_path, vit):
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (peft.LoraConfig, {"r": 2, "bias": "all"}),
+        (peft.IA3Config, {"feedforward_modules": r".*(intermediate.dense|fc1)"}),
+        (peft.LoHaConfig, {"r": 2}),
+        (peft.LoKrConfig, {"r": 2}),
+    ],
+)
+def test_an_adapter_that_transformers_4_saved(tmp_path, vit, kind, options):
     model, x = vit
-    adapted = lora(model, target_modules=r".*(query|q_proj|intermediate.dense|fc1)")
+    layers = r".*(query|q_proj|intermediate.dense|fc1)"
+    adapted = trained_adapter(tmp_path / "base", kind, target_modules=layers, **options)
     adapted.save_pretrained(folder := tmp_path / "adapter")
     state = safetensors.torch.load((folder / "adapter_model.safetensors").read_bytes())
     state = {as_transformers_4_named(key): tensor for key, tensor in state.items()}
     safetensors.torch.save_file(state, folder / "adapter_model.safetensors")
     settings = json.loads((folder / "adapter_config.json").read_text())
     settings["target_modules"] = ["query", "intermediate.dense"]
+    if "feedforward_modules" in settings:
+        settings["feedforward_modules"] = ["intermediate.dense"]
     (folder / "adapter_config.json").write_text(json.dumps(settings))
-    target = loaded(folder, None, base=str(tmp_path / "base")).target
-    assert_same(target.model(x), adapted((x - 0.5) / 0.25).logits)
+    assert_tuned_from(loaded(folder, None, mean=0, std=1), adapted, model, x)
 
+
+def test_keys_that_transformers_has_renamed(tmp_path, vit):
+    model, x = vit
     state = {f"0.{as_transformers_4_named(k)}": v for k, v in model.state_dict().items()}
     torch.save(state, tmp_path / "w")
     build = f"transformers.AutoModelForImageClassification.from_pretrained('{tmp_path}/base')"
@@ -238,6 +339,71 @@ def test_timms_own_transform_and_builder_options(tmp_path):
     torch.save(model.state_dict(), tmp_path / "w")
     bare = loaded(tmp_path / "w", None, model="timm:test_vit", mean=0, std=1)
     assert_same(bare.target.model(X), model(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "shown"),
+    [
+        ("vit_tiny_r_s16_p8_224", {"depth": 1}, {"img_size": 64}),
+        ("naflexvit_base_patch16_gap", {"depth": 1, "embed_dim": 24}, {}),
+        ("test_resnet", {}, {"in_chans": 1, "global_pool": "catavgmax"}),
+    ],
+)
+def test_the_options_of_timms_builder_are_found(tmp_path, name, written, shown):
+    model = timm.create_model(name, num_classes=3, **written, **shown).eval()
+    torch.save(model.state_dict(), tmp_path / "w")
+    options = ", ".join(f"{key}={value}" for key, value in written.items())
+    target = loaded(tmp_path / "w", None, model=f"timm:{name}({options})", mean=0, std=1).target
+    x = torch.rand(1, *target.input_shape)
+    assert_same(target.model(x), model(x))
+
+
+def test_timm_converts_older_keys_and_drops_none(tmp_path):
+    spec = "timm:convnext_atto(depths=(1, 1, 1, 1))"
+    model = tuned(timm.create_model("convnext_atto", depths=(1, 1, 1, 1), num_classes=3))
+    older = {r"^stem": "downsample_layers.0", r"stages.(\d).downsample": r"downsample_layers.\1"}
+    older |= {r"blocks\.": "", "conv_dw": "dwconv", "mlp.fc": "pwconv", r"head\.(?=norm)": ""}
+    state = model.state_dict()
+    for new, old in (older | {"head.fc": "head"}).items():
+        state = {re.sub(new, old, key): tensor for key, tensor in state.items()}
+    torch.save(state, tmp_path / "w")
+    target = loaded(tmp_path / "w", "3x32x32", model=spec, mean=0, std=1).target
+    assert_same(target.model(X), model(X))
+    torch.save(state | {"projectors.0.weight": torch.ones(5, 7)}, tmp_path / "w")
+    with pytest.raises(InputError, match="does not use .projectors"):
+        loaded(tmp_path / "w", "3x32x32", model=spec)
+
+
+def test_a_vit_tuned_at_another_size_starts_from_resampled_positions(tmp_path, vit):
+    base = timm.create_model("test_vit", img_size=64)
+    start = timm.create_model("test_vit", img_size=32)
+    start.load_state_dict(
+        timm.models.vision_transformer.checkpoint_filter_fn(base.state_dict(), start)
+    )
+    torch.save(tuned(start).state_dict(), tmp_path / "w")
+    found = loaded(tmp_path / "w", None, model="timm:test_vit", base=base).target.base_model
+    assert_same(found.network.pos_embed, start.pos_embed)
+
+    embeddings = vit[0].vit.embeddings
+    positions = embeddings.interpolate_pos_encoding(torch.zeros(1, 17, 16), 32, 32).detach()
+    state = vit[0].state_dict() | {"vit.embeddings.position_embeddings": positions}
+    torch.save(state, tmp_path / "w")
+    target = loaded(tmp_path / "w", None, base=str(tmp_path / "base")).target
+    assert target.input_shape == (3, 32, 32)
+    assert_same(target.base_model.network.vit.embeddings.position_embeddings, positions)
+
+
+def test_another_pooling_or_fastais_head_is_refused_for_what_it_is(tmp_path):
+    wrapper = Wrapper(small_resnet())
+    torch.save(wrapper.state_dict() | {"pool.p": torch.tensor([3.0])}, tmp_path / "w")
+    with pytest.raises(InputError, match=r"does not use \(pool.p\)"):
+        loaded(tmp_path / "w", "3x32x32", model="timm:test_resnet")
+    width = 2 * wrapper.backbone.num_features
+    head = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(width), nn.Linear(width, 4))
+    trunk = nn.Sequential(*list(wrapper.backbone.children())[:-2])
+    torch.save(nn.Sequential(trunk, head).state_dict(), tmp_path / "w")
+    with pytest.raises(InputError, match="except for its head.*fastai.*torch.onnx.export"):
+        loaded(tmp_path / "w", "3x32x32", model="timm:test_resnet")
 
 
 def test_options_in_the_name_of_an_architecture(tmp_path):

@@ -4,7 +4,8 @@ from collections import OrderedDict
 
 from torch import nn
 
-from bench.models.checkpoints.layers import BOOKKEEPING, Layer, layers_of
+from bench.errors import InputError
+from bench.models.checkpoints.layers import BOOKKEEPING, Layer, layers_of, misfits
 from bench.models.checkpoints.mlp import chain
 from bench.models.checkpoints.reading import State
 
@@ -51,26 +52,22 @@ def replace_head(model: nn.Module, state: State) -> tuple[State, list[str]]:
     """If only the head misfits, and the state has a chain of dense layers for it, put those in."""
     wanted, children = model.state_dict(), dict(model.named_children())
     dense = [(name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear)]
-    misfits = [
-        key
-        for key, tensor in wanted.items()
-        if not key.endswith("_tracked") and (key not in state or state[key].shape != tensor.shape)
-    ]
+    unfit = misfits(wanted, state)
     others = [
         layer
         for layer in layers_of({key: state[key] for key in state if key not in wanted})
         if "weight" in layer.parts and not BOOKKEEPING.search(layer.name)
     ]
     outside = [layer for layer in others if layer.name.partition(".")[0] not in children]
-    misfits += [layer.name for layer in others if layer.name.partition(".")[0] in children]
-    path = dense[-1][0].split(".") if dense and (misfits or outside) else []
+    unfit += [layer.name for layer in others if layer.name.partition(".")[0] in children]
+    path = dense[-1][0].split(".") if dense and (unfit or outside) else []
     for place in (".".join(path[:depth]) + "." for depth in range(len(path), 0, -1)):
         inside = list(model.get_submodule(place[:-1]).modules())
         if any(isinstance(module, nn.Conv2d) for module in inside):
             break
-        if all(key.startswith(place) for key in misfits):
+        if all(key.startswith(place) for key in unfit):
             layers = layers_of({key: state[key] for key in state if key.startswith(place)})
-            layers += outside if not (layers and misfits) else []
+            layers += outside if not (layers and unfit) else []
             width = next(m.in_features for m in inside if isinstance(m, nn.Linear))
             if built := _build_head(layers, width):
                 model.set_submodule(place[:-1], built[0])
@@ -85,3 +82,23 @@ def replace_head(model: nn.Module, state: State) -> tuple[State, list[str]]:
                     )
                 return kept | {place + key: tensor for key, tensor in built[1].items()}, [note]
     return state, []
+
+
+def refuse_other_head(model: nn.Module, state: State, spec: str) -> None:
+    """Refuse a state that fits all of the model, but has other layers in its head's place."""
+    own = model.state_dict()
+    dense = [(name, m) for name, m in model.named_modules() if isinstance(m, nn.Linear)]
+    others = layers_of({key: state[key] for key in state if key not in own})
+    if not (dense and (unfit := misfits(own, state)) and any(e.main.ndim == 2 for e in others)):
+        return
+    name, last = dense[-1]
+    if all(key.partition(".")[0] == name.partition(".")[0] for key in unfit):
+        both_poolings = any(layer.main.shape == (2 * last.in_features,) for layer in others)
+        kind = (
+            "two poolings and batch norms, as fastai builds it" if both_poolings else "other layers"
+        )
+        raise InputError(
+            f"the checkpoint fits {spec} except for its head, which has {kind}. Only a chain of "
+            "dense layers is rebuilt. Give --model file.py:factory, or export the model: "
+            'torch.onnx.export(model.eval(), (images,), "model.onnx")'
+        )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from os.path import commonprefix
 
 from torch import Tensor
 
@@ -50,6 +51,21 @@ def by_kind(layers: list[Layer]) -> dict[tuple[object, ...], list[Layer]]:
     for layer in layers:
         groups.setdefault(layer.kind, []).append(layer)
     return groups
+
+
+def misfits(own: State, state: State) -> list[str]:
+    """List the model's own tensors that the state lacks, or has in another shape."""
+    return [
+        key
+        for key, tensor in own.items()
+        if not key.endswith("_tracked") and (key not in state or state[key].shape != tensor.shape)
+    ]
+
+
+def without_prefix(state: State) -> State:
+    """Remove the prefix that all the keys share."""
+    shared = "".join(commonprefix(list(state)).rpartition(".")[:2])
+    return {key.removeprefix(shared): tensor for key, tensor in state.items()}
 
 
 def aligned(state: State, wanted: State) -> State:

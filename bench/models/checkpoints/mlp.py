@@ -107,9 +107,7 @@ def plain_mlp(state: State, ordered: bool, input_shape: tuple[int, ...]) -> Netw
         f"The model is a plain MLP, {'-'.join(map(str, widths))} ({names}), with ReLUs between its "
         f"layers, and it flattens images channels {'last' if model.channels_last else 'first'}."
     ]
-    if ignored:
-        notes.append(f"These tensors were ignored: {', '.join(ignored[:6])}.")
-    return Network(model, notes)
+    return Network(model, notes, unused={name: state[name] for name in ignored})
 
 
 class NamedChain(nn.Sequential):

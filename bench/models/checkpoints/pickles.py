@@ -15,8 +15,9 @@ from torch import _weights_only_unpickler, serialization
 
 from bench.errors import InputError, describe
 from bench.limits import MAX_CHECKPOINT_BYTES
+from bench.models.checkpoints.formats import SAFE_LINE, refuse_other_frameworks
 
-SAFE_LINE = 'torch.save(model.state_dict(), "weights.pt")'
+TORCH_MAGIC = b"\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"  # with which its older format begins
 MOST_STAND_INS = 100
 OLD_FORMAT_PICKLES = 4  # a magic number, a version, the system, and then the content
 # A file that names these is not merely carrying notes, and its owner should know.
@@ -27,13 +28,13 @@ ALARMING = re.compile(
 
 
 class Inert:
-    """Stands in for an object of any class that is not a tensor, and does nothing."""
+    """Stands in for an object of any class that is not a tensor, and only keeps its attributes."""
 
     def __init__(self, *arguments: object) -> None:
-        pass
+        self.arguments = arguments
 
     def __setstate__(self, state: object) -> None:
-        self.is_module = isinstance(state, dict) and "_parameters" in state
+        vars(self).update(state if isinstance(state, dict) else {"state": state})
 
 
 def _stand_in(name: str) -> Any:
@@ -53,8 +54,6 @@ def _could_run_code(path: Path, what: str) -> InputError:
 def _refusal(path: Path, error: Exception) -> InputError:
     """Say why PyTorch did not load the file, and what to do."""
     text = str(error)
-    if "torchscript" in text.lower():
-        return _could_run_code(path, "TorchScript")
     if "Unsupported operand 149" in text:
         return InputError(
             f"{path} was saved with a pickle protocol of 4 or more, which PyTorch cannot load "
@@ -62,9 +61,21 @@ def _refusal(path: Path, error: Exception) -> InputError:
         )
     if re.search("SETITEM|[Aa]ppend|extend lists|Can only build", text):
         return InputError(f"{path} holds a container that is not safe to load. Use {SAFE_LINE}")
-    detail = "" if isinstance(error, pickle.UnpicklingError) else f" ({describe(error)[:120]})"
-    return InputError(
-        f"{path} is truncated, damaged, or neither a PyTorch, safetensors nor ONNX file{detail}"
+    if zipfile.is_zipfile(path) and isinstance(error, pickle.UnpicklingError):
+        return _could_run_code(path, "one that PyTorch's restricted loader refuses")
+    return InputError(f"{path} is truncated or damaged ({describe(error)[:120]})")
+
+
+def _check_saved_by_torch(path: Path) -> None:
+    with path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(b"PK") or TORCH_MAGIC in start:
+        return
+    if start.startswith(pickle.PROTO):
+        raise _could_run_code(path, "written by pickle or joblib, and not by torch.save")
+    raise InputError(
+        f"{path} is neither a PyTorch file, a safetensors file nor a file that ends in .onnx. "
+        f"Export the model to ONNX, or save its weights: {SAFE_LINE}"
     )
 
 
@@ -88,6 +99,7 @@ def _foreign_names(file: Any) -> list[str]:
 
 def load_pickle(path: Path) -> tuple[Any, list[str]]:
     """Return the file's content, and the classes and functions in it that got a stand-in."""
+    _check_saved_by_torch(path)
     _check_unpacked_size(path)
     try:
         with (
@@ -96,6 +108,7 @@ def load_pickle(path: Path) -> tuple[Any, list[str]]:
             path.open("rb") as file,
         ):
             foreign = _foreign_names(file)
+            refuse_other_frameworks(path, foreign)
             if refused := [*filter(ALARMING.match, foreign), *foreign[MOST_STAND_INS:]]:
                 raise _could_run_code(path, refused[0])
             file.seek(0)

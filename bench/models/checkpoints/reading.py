@@ -5,8 +5,8 @@ import contextlib
 import json
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,13 @@ from torch import Tensor
 
 from bench.datasets.formats import refuse_foreign
 from bench.datasets.numbering import natural_key
-from bench.errors import InputError, describe, unknown
+from bench.errors import InputError, describe
 from bench.limits import MAX_AUDIT_PARAMETERS, MAX_CHECKPOINT_BYTES
-from bench.models.checkpoints.pickles import SAFE_LINE, Inert, load_pickle
+from bench.models.checkpoints.formats import refuse_other_formats
+from bench.models.checkpoints.pickles import Inert, load_pickle
+from bench.models.checkpoints.weight_sets import WeightSets, choose_weights, walk
 
 State = dict[str, Tensor]
-USUAL_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "network", "weights")
 USUAL_FILES = (
     "model.safetensors",
     "adapter_model.safetensors",
@@ -29,10 +30,9 @@ USUAL_FILES = (
     "adapter_model.bin",
 )
 WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+|(?<=\.)_orig_mod\.")
-AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged?|avg|shadow)(?![a-z])", re.IGNORECASE)
 SHARD = re.compile(r"-\d+-of-0*([2-9]|[1-9]\d+)\.")
 LEARNED = re.compile("weight|bias|running_")  # a mask or a best loss may well be infinite
-PACKED = "_packed_params._packed_params"
+MOST_VALUES = MAX_CHECKPOINT_BYTES // 4  # in a file, whose tensors may be views of far fewer
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ class Checkpoint:
     notes: list[str]
     ordered: bool  # false if the format does not keep the order of the tensors
     files: list[Path]
-    settings: dict[str, Any] = field(default_factory=dict)  # of timm's training script, if any
+    sets: WeightSets
+    settings: dict[str, Any]  # of timm's training script, if any
+    adapter_settings: list[dict[str, Any]]  # each configuration of peft's that it holds
 
 
 def check_parameters(parameters: int) -> None:
@@ -80,6 +82,7 @@ def read_json(path: Path) -> dict[str, Any]:
 def _load(path: Path) -> tuple[Any, list[str], bool]:
     """Return a file's content, the objects that were ignored in it, and whether it keeps order."""
     check_file(path)
+    refuse_other_formats(path)
     with path.open("rb") as file:
         if file.read(9)[8:] != b"{":
             return *load_pickle(path), True
@@ -89,74 +92,6 @@ def _load(path: Path) -> tuple[Any, list[str], bool]:
         return {name: tensors[name] for name in names}, [], False
     except (safetensors.SafetensorError, OSError, KeyError) as error:
         raise InputError(f"{path} is truncated or damaged ({describe(error)})") from None
-
-
-def _tensors(named: dict[str, Any]) -> State:
-    """Keep the tensors. A quantised dense layer has its weight and bias in a pair."""
-    found: State = {}
-    for key, item in named.items():
-        if key.endswith(PACKED) and isinstance(item, tuple):
-            pairs = zip(("weight", "bias"), item, strict=False)
-            found |= {key.removesuffix(PACKED) + k: v for k, v in pairs if isinstance(v, Tensor)}
-        elif isinstance(item, Tensor):
-            found[key] = item
-    return found
-
-
-def _state_dicts(value: object, where: tuple[str, ...] = ()) -> Iterator[tuple[str, State]]:
-    """Yield each state dict with its place. Averaged weights under a prefix count as one."""
-    if not isinstance(value, Mapping) or len(where) > 4:
-        return
-    named = {key: item for key, item in value.items() if isinstance(key, str)}
-    groups: dict[tuple[str, ...], State] = {}
-    for key, tensor in _tensors(named).items():
-        top, _, rest = key.partition(".")
-        apart = "." in rest and AVERAGED.search(top)
-        groups.setdefault((*where, top) if apart else where, {})[rest if apart else key] = tensor
-    for place, tensors in groups.items():
-        if any(t.ndim > 1 and (t.is_floating_point() or "weight" in k) for k, t in tensors.items()):
-            yield "/".join(place), tensors
-    for key, item in named.items():
-        if "optim" not in key.lower():
-            yield from _state_dicts(item, (*where, key))
-
-
-def _choose(path: Path, content: Any, key: str | None) -> tuple[State, list[str]]:
-    """Return the state dict that `key` names, or else the only likely one, and notes."""
-    found = dict(_state_dicts(content))
-    values = [content, *(content.values() if isinstance(content, Mapping) else ())]
-    if not found and any(isinstance(v, Inert) and vars(v).get("is_module") for v in values):
-        raise InputError(
-            f"{path} holds a pickled model, and loading that could run code. "
-            f"Save the weights alone: {SAFE_LINE}"
-        )
-    plain = [place for place in found if not AVERAGED.search(place)]
-    usual = [place for place in plain if all(k in USUAL_KEYS for k in place.lower().split("/"))]
-    choices = usual or plain or list(found)
-    if key is not None and not (choices := [p for p in found if f"/{p}".endswith(f"/{key}")]):
-        raise InputError(f"--key: {unknown('state dict', key, filter(None, found))}")
-    if not choices:
-        raise InputError(f"{path} holds no state dict. Save one model's weights: {SAFE_LINE}")
-    if choices[1:]:
-        places = ", ".join(place or "the top level" for place in choices)
-        raise InputError(f"{path} holds several state dicts ({places}); choose one with --key")
-    chosen = choices[0]
-    notes = [f"The weights are those under the key {chosen!r}."] if chosen else []
-    return found[chosen], notes + _other_weights(content, list(found), chosen)
-
-
-def _other_weights(content: Any, places: list[str], chosen: str) -> list[str]:
-    """Return a note on each set of weights in the file that is not the chosen one."""
-    notes = []
-    for place in places:
-        if place and place != chosen:
-            kind = "averaged (EMA) weights" if AVERAGED.search(place) else "other weights"
-            notes.append(f"The file also holds {kind}, not audited here: use --key {place}")
-    for key, item in content.items():
-        averaged = AVERAGED.search(str(key)) and isinstance(item, Mapping | list | Inert)
-        if averaged and all(key not in place.split("/") for place in places):
-            notes.append(f"The file may hold averaged (EMA) weights under {key!r}, with no names.")
-    return notes
 
 
 def _shards(folder: Path) -> list[Path]:
@@ -169,6 +104,8 @@ def _shards(folder: Path) -> list[Path]:
             return [folder / name]
     for other in (*folder.glob("*.h5"), *folder.glob("*.keras"), *folder.glob("saved_model.pb")):
         check_file(other)
+    for other in (folder, *sorted(folder.iterdir())):
+        refuse_other_formats(other)
     raise InputError(f"{folder} holds neither {USUAL_FILES[0]} nor an index of shards")
 
 
@@ -187,6 +124,22 @@ def _timm_settings(content: Any) -> dict[str, Any]:
     }
 
 
+def _as_plain(value: Any) -> Any:
+    """Read an unloaded object as its attributes or, if it is a member of an enum, as its value."""
+    if not isinstance(value, Inert):
+        return value
+    attributes = dict(vars(value))
+    arguments = attributes.pop("arguments", ())
+    return arguments[0] if len(arguments) == 1 else attributes
+
+
+def _adapter_settings(content: Any) -> list[dict[str, Any]]:
+    """Find peft's configurations, which were stored as dictionaries or as objects."""
+    stored = (_as_plain(value) for _, value in walk(content))
+    found = (each for each in stored if isinstance(each, Mapping) and "peft_type" in each)
+    return [{option: _as_plain(value) for option, value in each.items()} for each in found]
+
+
 def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
     """Read the tensors as they were saved, without the prefixes of PyTorch's own wrappers."""
     if SHARD.search(path.name) and path.is_file():
@@ -196,14 +149,17 @@ def read_checkpoint(path: Path, key: str | None = None) -> Checkpoint:
         raise InputError(f"the index of shards in {path} names no file")
     contents, ignored, ordered = zip(*map(_load, files), strict=True)
     content = {k: v for each in contents for k, v in each.items()} if files[1:] else contents[0]
-    state, notes = _choose(path, content, key)
-    check_parameters(sum(tensor.numel() for tensor in state.values()))
+    state, sets = choose_weights(path, content, key)
+    if (values := sum(tensor.numel() for tensor in state.values())) > MOST_VALUES:
+        raise InputError(f"{path} holds {values:,} values, past the limit of {MOST_VALUES:,}")
+    notes = [f"The weights are those under the key {sets.key!r}."] if sets.key else []
     if names := sorted({name for each in ignored for name in each}):
         notes.append(f"Objects beside the weights were not loaded: {', '.join(names[:6])}.")
     if any(map(WRAPPERS.search, state)):
         notes.append("The prefixes module. and _orig_mod. were removed from the keys.")
     plain = {WRAPPERS.sub("", name): tensor for name, tensor in state.items()}
-    return Checkpoint(plain, notes, all(ordered), files, _timm_settings(content))
+    settings = _timm_settings(content), _adapter_settings(content)
+    return Checkpoint(plain, notes, all(ordered), files, sets, *settings)
 
 
 def in_float32(checkpoint: Checkpoint) -> Checkpoint:

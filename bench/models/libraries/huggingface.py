@@ -16,9 +16,11 @@ from PIL import Image
 
 from bench.datasets.labels import Task
 from bench.errors import InputError, describe
-from bench.models.checkpoints.filling import filled
-from bench.models.checkpoints.layers import aligned
+from bench.models.checkpoints.filling import filled, unused_by
+from bench.models.checkpoints.layers import aligned, misfits
 from bench.models.checkpoints.reading import State, check_parameters, read_json
+from bench.models.checkpoints.renaming import current_names
+from bench.models.checkpoints.sizes import likely_sides
 from bench.models.libraries.zoo import builder_options, timm_preprocessor
 from bench.models.network import Network
 from bench.models.preprocessing import Preprocessor, Process, Sides
@@ -56,10 +58,13 @@ def using(library: str, what: object) -> Iterator[None]:
 
 
 def _without_code(config: Any) -> Any:
-    """Drop the keys by which a configuration can name code to fetch, or a file to open."""
+    """Drop the keys by which a configuration can name code to fetch, or a file to open.
+
+    Its precision goes too, since transformers would round the weights that it is given to that.
+    """
     if not isinstance(config, dict):
         return config
-    named = ("auto_map", "implementation", "kernel_config", "custom_pipelines")
+    named = ("auto_map", "implementation", "kernel_config", "custom_pipelines", "dtype")
     kept = {k: _without_code(v) for k, v in config.items() if not any(n in k for n in named)}
     return kept | {k: builder_options(kept[k]) for k in ["model_args"] if kept.get(k)}
 
@@ -109,7 +114,7 @@ def from_transformers(model: Any, folder: Path | None) -> Network:
     preprocessor = processor_in(folder, config.model_type) if folder else None
     if usual := getattr(config, "pretrained_cfg", None):  # a timm model in transformers' wrapper
         preprocessor = timm_preprocessor(usual, saved=True)
-    size = getattr(config, "image_size", None)
+    size = getattr(getattr(config, "vision_config", config), "image_size", None)
     sides = (size, size) if isinstance(size, int) else size and tuple(size)
     names = [str(config.id2label[index]) for index in sorted(config.id2label)]
     channels, task = getattr(config, "num_channels", 3), TASKS.get(config.problem_type)
@@ -133,19 +138,40 @@ def _class_and_config(settings: dict[str, Any]) -> tuple[Any, Any]:
     return (named or options)[0], config
 
 
+def _sketch(cls: Any, config: Any) -> Any:
+    with torch.device("meta"):
+        return cls(copy.deepcopy(config))
+
+
+def _at_the_states_size(cls: Any, config: Any, sketch: Any, state: State) -> Any:
+    """Return the configuration with the size of image that the state's shapes show."""
+    if not isinstance(
+        side := getattr(getattr(config, "vision_config", config), "image_size", None), int
+    ):
+        return config
+    own = sketch.state_dict()
+    state = {new: state[old] for old, new in current_names(sketch, list(state)).items()}
+    for each in likely_sides(own, state, side):
+        other = copy.deepcopy(config)
+        getattr(other, "vision_config", other).image_size = each
+        if len(misfits(_sketch(cls, other).state_dict(), state)) < len(misfits(own, state)):
+            return other
+    return config
+
+
 def classifier(folder: Path, settings: dict[str, Any], state: State, whole: bool = True) -> Network:
     """Build transformers' classifier with this state. Unless `whole`, it may lack a head."""
     if "quantization_config" in settings:
         raise InputError(f"{folder} is quantised by another library; save it in floats")
     with using("transformers", folder):
         cls, config = _class_and_config(settings)
-        with torch.device("meta"):
-            sketch = cls(copy.deepcopy(config))
+        sketch = _sketch(cls, config)
         check_parameters(sum(parameter.numel() for parameter in sketch.parameters()))
         state = aligned(state, sketch.state_dict())
+        sized = _at_the_states_size(cls, config, sketch, state)
         model, report = cls.from_pretrained(
             None,
-            config=config,
+            config=sized,
             state_dict=dict(state),
             attn_implementation="eager",
             ignore_mismatched_sizes=True,
@@ -153,7 +179,9 @@ def classifier(folder: Path, settings: dict[str, Any], state: State, whole: bool
         )
         other = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
         absent = sorted(k for k in (*report["missing_keys"], *other) if not k.endswith("_tracked"))
-        unused = sorted(report["unexpected_keys"])
+        names = current_names(model, list(state))
+        today = state | {new: state[old] for old, new in names.items()}
+        unused = {key: today.get(key, torch.ones(1)) for key in sorted(report["unexpected_keys"])}
         notes = [f"The model is transformers' {cls.__name__}."]
         body = f"{model.base_model_prefix}."
         if lacking := [key for key in absent if key.startswith(body) and (whole or key in other)]:
@@ -161,22 +189,21 @@ def classifier(folder: Path, settings: dict[str, Any], state: State, whole: bool
                 f"{folder} lacks {len(lacking)} tensor(s), or has them in another shape: "
                 + ", ".join(lacking[:3])
             )
-        if whole and absent:  # the head was replaced, and the configuration was not head_notes
+        if whole and absent:  # the head was replaced, and the configuration was not told
             head = {k: state[k] for k in (*unused, *other) if k in state and not k.startswith(body)}
             if not any(tensor.ndim == 2 for tensor in head.values()):
                 raise InputError(f"{folder} lacks its head: {', '.join(absent[:3])}")
             kept = {k: v for k, v in model.state_dict().items() if k not in absent}
-            model, head_notes = filled(model, kept | head, cls.__name__, any_head=True)
-            notes, absent, unused = (
-                notes + head_notes,
-                [],
-                [key for key in unused if key not in head],
-            )
+            found = filled(model, kept | head, cls.__name__, any_head=True)
+            model, notes, absent = found.module, notes + found.notes, []
+            unused = {key: unused[key] for key in unused if key not in head} | found.unused
         for key in absent:
             model.state_dict()[key].zero_()
-        if unused:
-            notes.append(f"{len(unused)} other tensor(s) were ignored: {', '.join(unused[:6])}.")
-        return replace(from_transformers(model.float().eval(), folder), notes=notes, absent=absent)
+        network = from_transformers(model.float().eval(), folder)
+        if sized is not config and (usual := network.preprocessor):
+            own = replace(usual, build=lambda sides: usual.build(sides or network.sides))
+            network = replace(network, preprocessor=own)
+        return replace(network, notes=notes, absent=absent, unused=unused_by(model, unused))
 
 
 def download(name: str) -> Path:

@@ -2,14 +2,13 @@
 
 import ast
 import math
-from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from bench.errors import InputError, describe, unknown
 from bench.models.checkpoints.reading import State, check_parameters
+from bench.models.libraries.timm_options import Options, options_shown, sketch_of
 from bench.models.network import Network
 from bench.models.preprocessing import Preprocessor, Process, Sides
 from bench.models.user_code import from_file, names_code
@@ -18,7 +17,7 @@ from victims.architectures.names import known_to_timm, pretrained_in_timm
 ZOOS = ("timm:", "torchvision:")
 DATA_KEYS = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
 LOADING_OPTIONS = ("checkpoint", "pretrained", "cache_dir", "device")  # they build nothing
-Options = dict[str, Any]
+Shape = tuple[int, ...] | None  # of what the network itself reads, if that is known
 
 
 def builder_options(stored: Any) -> Options:
@@ -63,29 +62,7 @@ def from_timm(model: Any, saved: bool = False) -> Network:
     return Network(model, [], preprocessor, channels, tuple(sides), list(map(str, names)))
 
 
-def _shown_by_weights(sketch: Any, state: State) -> Iterator[tuple[str, Any]]:
-    """Yield the options of timm's builder that leave a mark on the tensors."""
-    first, last = (
-        _stored(state, f"{layer if isinstance(layer, str) else layer[0]}.weight")
-        for layer in (sketch.pretrained_cfg["first_conv"], sketch.pretrained_cfg["classifier"])
-    )
-    if first is not None and first.ndim > 1:
-        yield "in_chans", first.shape[1]
-    if last is not None and last.ndim > 1:
-        yield "num_classes", len(last)
-        if last.shape[1] == 2 * getattr(sketch, "head_hidden_size", 0):
-            yield "global_pool", "catavgmax"
-    own = sketch.state_dict()
-    if "norm.weight" in own and _stored(state, "fc_norm.weight") is not None:
-        yield "global_pool", "avg"
-    if (places := _stored(state, "pos_embed")) is not None and "pos_embed" in own:
-        if "cls_token" in own and _stored(state, "cls_token") is None:
-            yield "class_token", False
-        if places.ndim == 3 and (patch := getattr(sketch.patch_embed, "patch_size", None)):
-            yield "img_size", math.isqrt(places.shape[1]) * patch[0]
-
-
-def _timm(spec: str, sides: Sides | None, state: State | None, saved: Options) -> Network:
+def _timm(spec: str, shape: Shape, state: State | None, saved: Options) -> Network:
     """Build one of timm's models. `saved` is the config.json stored with the weights, if any."""
     import timm
 
@@ -98,20 +75,21 @@ def _timm(spec: str, sides: Sides | None, state: State | None, saved: Options) -
     overlay = {k: stored[k] for k in (*DATA_KEYS, "label_names") if stored.get(k) is not None}
     options = builder_options(saved.get("model_args"))
     options |= {"global_pool": saved["global_pool"]} if saved.get("global_pool") else {}
-    with torch.device("meta"):
-        sketch: Any = timm.create_model(name, **options | given)
+    sketch = sketch_of(name, options | given)
     check_parameters(sum(parameter.numel() for parameter in sketch.parameters()))
-    shown = dict(_shown_by_weights(sketch, state or {}))
     channels, *usual = overlay.get("input_size", sketch.pretrained_cfg["input_size"])
-    if sketch.pretrained_cfg.get("fixed_input_size"):
-        side = shown.pop("img_size", None)
-        found = sides or (usual if "input_size" in overlay or not side else (side, side))
-        size = (options | given).get("img_size", found)
+    sized = sketch.pretrained_cfg.get("fixed_input_size")
+    if sized and (shape or "input_size" in overlay):
+        height, width = shape[1:] if shape else usual
+        given = {
+            "img_size": options.get("img_size", height if height == width else (height, width))
+        } | given
+    if state:
+        options = options_shown(name, options, given, state)
+    else:  # timm brings its public weights to the size and the channels
+        options |= ({"in_chans": 1} if shape and shape[0] == 1 else {}) | given
+    if size := options.get("img_size"):
         usual = [size, size] if isinstance(size, int) else list(size)
-        shown["img_size"] = usual[0] if usual[0] == usual[1] else tuple(usual)
-    else:
-        shown.pop("img_size", None)
-    options = options | shown | given
     model: Any = timm.create_model(name, pretrained=not state, **options)
     overlay["input_size"] = (options.get("in_chans", channels), *usual)
     model.pretrained_cfg = model.pretrained_cfg | overlay
@@ -157,14 +135,14 @@ def _torchvision(spec: str, state: State | None) -> Network:
 
 
 def architecture(
-    spec: str, sides: Sides | None, state: State | None, saved: Options | None = None
+    spec: str, shape: Shape, state: State | None, saved: Options | None = None
 ) -> Network:
     """Build a named architecture to take this state or, given none, with its public weights."""
     kind, _, name = spec.partition(":")
     if spec.startswith(ZOOS):
         try:
             if kind == "timm":
-                return _timm(name, sides, state, saved or {})
+                return _timm(name, shape, state, saved or {})
             return _torchvision(name, state)
         except InputError:
             raise
@@ -181,4 +159,5 @@ def architecture(
         raise InputError(f"--model {spec} failed: {describe(error)}") from None
     if not isinstance(model, nn.Module):
         raise InputError(f"--model {spec} returned {type(model).__name__}, not an nn.Module")
+    check_parameters(sum(parameter.numel() for parameter in model.parameters()))
     return Network(model)

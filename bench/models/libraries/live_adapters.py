@@ -1,0 +1,53 @@
+"""A module that holds peft's adapters: merged for the audit, and unloaded to give its base."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from torch import nn
+
+from bench.models.libraries.adapters import SPLITTING_STARTS
+
+
+def _is_tuner(module: nn.Module) -> bool:
+    return hasattr(module, "merge_and_unload")
+
+
+def has_adapter(module: nn.Module) -> bool:
+    return any(map(_is_tuner, module.modules()))
+
+
+def _replaced(module: nn.Module, plain: Callable[[Any], nn.Module]) -> nn.Module:
+    """Put `plain(model)` in the place of each peft model, at any depth."""
+    if _is_tuner(module):
+        return plain(module)
+    for name, child in module.named_children():
+        setattr(module, name, _replaced(child, plain))
+    return module
+
+
+def merged_copy(module: nn.Module) -> nn.Module:
+    """Copy the module with its adapters merged. In 16 bits, merging would round them away."""
+    return _replaced(copy.deepcopy(module).cpu().float(), lambda model: model.merge_and_unload())
+
+
+def _unloaded(model: Any) -> nn.Module:
+    model.unmerge_adapter()
+    for wrapper in model.modules():  # unloading would keep a trained head
+        if isinstance(trained := getattr(wrapper, "modules_to_save", None), nn.ModuleDict):
+            trained.update(dict.fromkeys(trained, wrapper.original_module))
+    return model.unload()
+
+
+def base_copy(module: nn.Module) -> nn.Module | None:
+    """Copy the base that lies under the adapters, unless it is no longer what it was."""
+    for model in filter(_is_tuner, module.modules()):
+        for config in model.peft_config.values():  # type: ignore
+            split = SPLITTING_STARTS.match(str(getattr(config, "init_lora_weights", "")))
+            if split or getattr(config, "bias", "none") != "none":
+                return None
+    own = dict(module.named_parameters())
+    memo: dict[int, Any] = {}
+    base = _replaced(copy.deepcopy(module, memo).cpu().float(), _unloaded)
+    trained = {id(memo[id(parameter)]) for parameter in own.values() if parameter.requires_grad}
+    return None if any(id(parameter) in trained for parameter in base.parameters()) else base
