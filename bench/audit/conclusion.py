@@ -11,7 +11,7 @@ import pandas as pd
 from bench.audit.checks.evidence import REWOUND, Evidence, judge
 from bench.audit.checks.recording import record_figures
 from bench.audit.pages.advice import advice
-from bench.audit.pages.overview import HEADLINES
+from bench.audit.pages.overview import headline
 from bench.audit.pages.scope import scope
 from bench.audit.request import AuditRequest, short_name
 from bench.audit.result import AUDIT_FORMAT, AuditResult
@@ -39,25 +39,31 @@ class Audit:
         return self.result.to_dict()
 
 
+def _marks(marked: np.ndarray, tested: np.ndarray) -> pd.arrays.BooleanArray:
+    """Return the marks, with no value for a file that was not tested."""
+    return pd.arrays.BooleanArray(marked.astype(bool), ~tested)
+
+
 def file_table(evidence: Evidence) -> pd.DataFrame | None:
     """Return a row for each training file, the worst first, indexed by its place in the data."""
     if not (evidence.data and (evidence.recovery or evidence.membership)):
         return None
-    matches, shares = evidence.matches, np.full(len(evidence.data.members), np.nan)
+    matches, sought = evidence.matches, evidence.sought
+    shares = np.full(len(evidence.data.members), np.nan)
     if evidence.measurement and evidence.membership:
         shares = evidence.measurement.shares(evidence.membership.main)
     columns = {
         "file": [printable(name) for name in evidence.data.members.names],
-        "recovered": matches.recovered,
+        "recovered": _marks(matches.recovered, sought),
         "exposure": shares,
-        "exposed": shares > 1 - FALSE_ALARMS,
+        "exposed": _marks(shares > 1 - FALSE_ALARMS, np.isfinite(shares)),
         "candidate": np.where(matches.identified, matches.identifying, matches.candidate),
-        "ssim": matches.ssim,
+        "ssim": np.where(sought, matches.ssim, np.nan),
         "rival_ssim": matches.rival_ssim,
-        "identified": matches.identified,
+        "identified": _marks(matches.identified, sought),
     }
     if evidence.recovery and evidence.recovery.embeddings is not None:
-        columns["embedding_recovered"] = evidence.recovery.embeddings
+        columns["embedding_recovered"] = _marks(evidence.recovery.embeddings, sought)
     order = ["recovered", "identified", "exposure", "ssim"]
     return pd.DataFrame(columns).sort_values(order, ascending=False)
 
@@ -90,7 +96,6 @@ def conclude(
         format=AUDIT_FORMAT,
         verdict=verdict,
         finished=evidence.finished,
-        headline=HEADLINES[leaks[0] if leaks else verdict],
         found=leaks,
         checks=checks,
         remarks=remarks,
@@ -109,7 +114,8 @@ def conclude(
         seconds=round(seconds, 1),
     )
     record_figures(result, evidence)
-    result.scope, result.advice = scope(result), advice(result)
+    result.headline, result.scope = headline(result), scope(result)
+    result.advice = [f"{step.title} {step.text}" for step in advice(result, request)]
 
     images = np.zeros((0, *model.target.input_shape), np.float32)
     confidence = np.zeros(0, np.float32)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,15 +26,6 @@ def short_name(source: Any) -> str | None:
     if not isinstance(source, str | Path):
         return None
     return str(source) if is_public(source) else printable(Path(source).resolve().name)
-
-
-def _as_python(value: Any) -> str:
-    """Write a value as it would stand in a call. An object is shown by its class."""
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_as_python, value))}]"
-    if isinstance(value, Path):
-        return repr(str(value))
-    return repr(value) if isinstance(value, str | int | float) else f"<{type(value).__name__}>"
 
 
 @dataclass(frozen=True)
@@ -81,12 +72,3 @@ class AuditRequest(DataSpec, ModelSpec):
     @property
     def model_name(self) -> str:
         return short_name(self.weights) or type(self.weights).__name__
-
-    def as_a_call(self) -> str:
-        """Return the Python call that makes this request."""
-        arguments = [_as_python(self.weights)]
-        for option in fields(self)[1:]:
-            value = _as_python(getattr(self, option.name))
-            if value != _as_python(option.default):
-                arguments.append(f"{option.name}={value}")
-        return f"bench.audit_model({', '.join(arguments)})"

@@ -22,6 +22,7 @@ from bench.audit.conclusion import Audit, conclude
 from bench.audit.folder import claimed
 from bench.audit.pages.terminal import print_result
 from bench.audit.request import AuditRequest
+from bench.audit.spelling import as_a_call
 from bench.audit.stages import OutOfTime, Progress, Stages
 from bench.audit.verdict import Remark
 from bench.audit.writing import write_audit
@@ -207,7 +208,7 @@ def audit(request: AuditRequest, command: str, started: float) -> Audit:
         evidence.broken |= stages.interrupted or stages.out_of_memory
         done = conclude(request, command, model, evidence, time.monotonic() - started)
         if request.out:
-            write_audit(done, evidence, request.out)
+            write_audit(done, request, evidence, request.out)
     if not request.quiet:
         print_result(done.result, done.files, request.out)
     if stages.interrupted:
@@ -228,4 +229,4 @@ def audit_model(
     lists, and two of them are plural: `attacks` and `plugins`. `quiet=True` prints nothing.
     """
     request = AuditRequest(model_or_path, input_shape, out=Path(out) if out else None, **options)
-    return audit(request, request.as_a_call(), time.monotonic())
+    return audit(request, as_a_call(request), time.monotonic())

@@ -1,6 +1,7 @@
 """The files that an audit writes."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from bench.audit.checks.evidence import Evidence
 from bench.audit.conclusion import Audit, file_table
 from bench.audit.folder import RESULT_FILE
 from bench.audit.pages.report import report_page, summary_page
+from bench.audit.request import AuditRequest
 from bench.errors import printable
 from bench.report.exports import spreadsheet_text
 from bench.scoring.cell import image_columns
@@ -54,7 +56,7 @@ def _write_scores(files: pd.DataFrame, evidence: Evidence, folder: Path) -> None
     """Write the files' scores. matches.png shows training images only if their pictures leak."""
     assert evidence.data
     leaks, every, scores, picture = (folder / name for name in SCORED_FILES)
-    recovered = files[files.recovered].sort_values("ssim", ascending=False)
+    recovered = files[files.recovered.fillna(False)].sort_values("ssim", ascending=False)
     _write_csv(recovered[["file", "candidate", "ssim", "rival_ssim"]], leaks)
     _write_csv(files, every)
     matches, names = evidence.matches, map(printable, evidence.data.members.names)
@@ -67,7 +69,7 @@ def _write_scores(files: pd.DataFrame, evidence: Evidence, folder: Path) -> None
         write_atomically(picture, _notice("no match to show"))
 
 
-def write_audit(audit: Audit, evidence: Evidence, folder: Path) -> None:
+def write_audit(audit: Audit, request: AuditRequest, evidence: Evidence, folder: Path) -> None:
     """Write every output. audit.json goes last, so a pipeline that finds it finds the rest."""
     prepare_folder(folder, AUDIT, private=True)
     buffer = io.BytesIO()
@@ -78,11 +80,14 @@ def write_audit(audit: Audit, evidence: Evidence, folder: Path) -> None:
         _write_scores(audit.files, evidence, folder)
     unwritten = [name for name in SCORED_FILES if not (folder / name).exists()]
     candidates = audit.candidates, audit.confidence
+    if evidence.data:  # so that the advice's code reads the split that the audit read
+        paths = evidence.data.reader.paths
+        request = replace(request, train_data=paths["train"], control_data=paths["control"])
     pages = {
         "report.html": report_page(
-            audit.result, file_table(evidence), evidence, *candidates, unwritten
+            audit.result, request, file_table(evidence), evidence, *candidates, unwritten
         ),
-        "summary.html": summary_page(audit.result),
+        "summary.html": summary_page(audit.result, request),
     }
     for name, page in pages.items():
         write_atomically(folder / name, page.encode(errors="backslashreplace"))

@@ -98,4 +98,5 @@ def compare_audits(folders: list[Path], out: Path | None, baseline: str | None) 
     show_table(["", *comparison.labels], comparison.rows)
     for caution in comparison.cautions:
         warn(caution)
+    say(comparison.conclusion, "bold")
     say(f"Report: {page}")

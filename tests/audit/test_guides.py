@@ -7,13 +7,14 @@ import secrets
 import shlex
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
 from PIL import Image
 
 import bench
-from bench.audit.pages import advice
+from bench.audit.pages.advice.remedies import BACKBONE
+from bench.audit.pages.advice.steps import recipe
+from bench.audit.request import AuditRequest
 from tests.audit.conftest import write_folder
 from tests.conftest import Photos, digits
 
@@ -45,7 +46,7 @@ def test_the_guide_finds_the_leak(cli, tmp_path, monkeypatch, pretrained):
     assert status == 3 and "Verdict: leaks" in printed
     facts = json.loads((tmp_path / "before/audit.json").read_text())
     assert (facts["verdict"], facts["files"]) == ("leaks", 8) and facts["exposed"] >= 6
-    assert advice.PRIVATE_HEAD in facts["advice"]
+    assert BACKBONE in facts["advice"][0] and facts["base"] == "timm:resnet18.tv_in1k"
     brief = "input_shape='3x40x40', attacks=['none'], augment='none', out='after'"
     exec(call.replace("time_limit=600", brief), names)
     assert names["result"].verdict == "leaks" and cli(*compare)[0] == 0
@@ -79,16 +80,10 @@ def test_the_private_head_passes(cli, tmp_path, monkeypatch):
     assert facts["epsilon_at_least"] < 4 and facts["control_accuracy"] > 0.5
 
 
-def test_the_advice_gives_the_published_costs():
-    table = pd.read_csv(ROOT / "results/published/remedies.csv")
-    means = table.fillna({"epsilon": 0}).groupby(["backbone", "remedy", "epsilon"]).mean()
-    tuned, private = (
-        means.loc["ResNet-18", "every layer tuned", 0],
-        means.loc["DINOv2", "a private head", 4],
-    )
-    assert f"from {tuned.exposure_rate:.0%} to {private.exposure_rate:.1%}" in advice.PRIVATE_HEAD
-    assert f"{tuned.control_accuracy:.0%} to {private.control_accuracy:.0%}" in advice.PRIVATE_HEAD
-    assert f"{means.loc['ResNet-18', 'a head alone', 0].exposure_rate:.0%}" in advice.FROZEN_ALONE
+def test_the_guide_has_the_code_that_the_advice_gives():
+    request = AuditRequest("weights.pt", train_data="photos/train")
+    codes = [recipe(name, request, backbone=BACKBONE) for name in ("private_head", "secure_start")]
+    assert [block.strip() for block in blocks("guides/fix-a-leak.md", "python")] == codes
 
 
 def test_no_time_to_read_the_controls_is_not_bad_input(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """A pass must be earned, and so must an alarm."""
 
 import copy
+from functools import cache
 
 import numpy as np
 import pytest
@@ -59,6 +60,16 @@ class Returning(Attack):
         return Reconstruction(0.3 * images.flip(3) + 0.5 if self.mirrored else images)
 
 
+class Agreeing(Returning):
+    sure: float = 0.99
+    runs: int = 2
+
+    def reconstruct(self, target):
+        images = super().reconstruct(target).candidates
+        confidence = torch.full((len(images),), self.sure)
+        return Reconstruction(images, confidence=confidence, diagnostics={"runs": self.runs})
+
+
 @pytest.mark.slow
 def test_a_harmless_model_passes(audit, harmless):
     result, said = audit(harmless, TRAIN)
@@ -87,12 +98,17 @@ def test_an_audit_that_could_not_have_found_a_leak(audit, harmless, options, rea
     assert result.verdict == "inconclusive" and reason in said, said
 
 
-def test_exposure_alone_clears_a_model_that_no_attack_on_pictures_suits(audit):
+@cache
+def frozen_base_and_head():
     torch.manual_seed(0)
     base = nn.Sequential(nn.Flatten(), nn.Linear(784, 40), nn.ReLU(), nn.Linear(40, 10))
     tuned = copy.deepcopy(base)
     tuned[1].requires_grad_(False), tuned[3].weight.data.zero_()
-    fitted(tuned, IMAGES[TRAIN], LABELS[TRAIN], 60, rate=0.5)
+    return base, fitted(tuned, IMAGES[TRAIN], LABELS[TRAIN], 60, rate=0.5)
+
+
+def test_exposure_alone_clears_a_model_that_no_attack_on_pictures_suits(audit):
+    base, tuned = frozen_base_and_head()
     result, said = audit(tuned, TRAIN, base=base, attacks=["none"])
     assert result.verdict == "nothing-found" and "No attack on pictures applies" in said, said
 
@@ -262,12 +278,7 @@ def test_blind_audits_that_cannot_pass(harmless):
     ],
 )
 def test_class_averages_and_lone_runs_are_not_suspect(harmless, count, sure, runs, verdict):
-    class Agreeing(Returning):
-        def reconstruct(self, target):
-            images, confidence = super().reconstruct(target).candidates, torch.full((count,), sure)
-            return Reconstruction(images, confidence=confidence, diagnostics={"runs": runs})
-
-    attacks = [Agreeing(rows=list(range(count)))]
+    attacks = [Agreeing(rows=list(range(count)), sure=sure, runs=runs)]
     result = bench.audit_model(harmless, "1x28x28", attacks=attacks, quiet=True)
     assert result.verdict == verdict
     assert ("runs agree" in " ".join(result.reasons)) <= (runs > 1)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import get_args
 
+import numpy as np
+
 from attacks import Target
 from attacks.auto import Survey
 from bench.audit.checks.membership.judging import judge_membership
@@ -64,6 +66,16 @@ class Evidence:
     def matches(self) -> Matches:
         assert self.data
         return self.recovery.matches if self.recovery else unmatched(len(self.data.members))
+
+    @property
+    def sought(self) -> np.ndarray:
+        """Whether each training file's picture was sought, by an attack that could run."""
+        assert self.data
+        found, sought = self.found, np.zeros(len(self.data.members), bool)
+        if found and self.recovery:
+            in_reach = not found.beyond_reach and (self.survey is None or self.survey.pictures)
+            sought[self.recovery.rows] = bool(len(found.images) or in_reach and found.having("ok"))
+        return sought
 
     def start(self, target: Target) -> Start | None:
         """Return the best start that is known: the user's own, the base, or a rewound one."""

@@ -17,17 +17,11 @@ GIVES_EMBEDDINGS = (
 )
 
 
-def unread_files(data: OwnerData) -> int:
-    """Count the training files that could not be read."""
-    folder = f"{data.reader.paths['train'].name}/"
-    return sum(name.startswith(folder) for name in data.reader.unread)
-
-
 def _on_unread(data: OwnerData, membership: Membership | None) -> Remark:
     """Count the unread files as exposed. They block a pass unless even that is tolerated."""
-    unread = unread_files(data)
+    unread = data.unread_members
     share = unread / (unread + data.members.distinct)
-    text = f"{unread} training file(s) could not be read, which is {share:.1%} of them."
+    text = f"{unread} training file(s) could not be read, {share:.1%} of all: {data.unread_causes}."
     if not membership:
         return doubt("files-unread", text)
     most = membership.main.interval[1] if membership.main.interval else 1.0
@@ -42,7 +36,7 @@ def judge_reading(
 ) -> tuple[Check, list[Remark]]:
     """Clear the reading if enough files were read, and the model fits their labels."""
     remarks = []
-    if data and unread_files(data):
+    if data and data.unread_members:
         remarks.append(_on_unread(data, membership))
     if data and (skipped := data.reader.skipped["train"]):
         text = describe_sample("--train-data", len(data.members), skipped)

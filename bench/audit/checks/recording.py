@@ -5,7 +5,6 @@ import numpy as np
 from bench.audit.checks.evidence import Evidence
 from bench.audit.checks.membership.measuring import Measurement
 from bench.audit.checks.pictures.matching import Recovery
-from bench.audit.checks.reading import unread_files
 from bench.audit.result import AuditResult, ClassExposure
 from bench.errors import printable
 from bench.models.data.fit import LabelFit
@@ -19,7 +18,7 @@ def _record_files(result: AuditResult, data: OwnerData) -> None:
     result.controls = len(data.controls)
     result.near_copies = data.near_copies
     result.unread = data.reader.unread
-    result.unread_files = unread_files(data)
+    result.unread_files = data.unread_members
     result.train_data_sha256 = data.reader.sha256["train"]
     result.control_data_sha256 = data.reader.sha256["control"]
 

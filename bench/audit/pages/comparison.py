@@ -7,35 +7,65 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bench.audit.pages.overview import SHIP, percent
-from bench.audit.pages.rendering import render, svg_points
+from bench.audit.pages.coverage import CHECKS, count_or_status, tested
+from bench.audit.pages.overview import percent
+from bench.audit.pages.rendering import curves, render
+from bench.audit.pages.safer import conclusion, listed
 from bench.audit.result import AUDIT_FORMAT, AuditResult
+from bench.audit.verdict import CheckName
 from bench.errors import InputError, printable
-from bench.report.figures import COLOURS
 from bench.storage.folders import MARKS, Outputs, check_folder, holds, refuse_holding
 from bench.storage.ownership import is_ours
 from bench.storage.store import write_atomically
 
 MOST_AUDITS = 64
-# The title of each field that is compared, and how its value is shown.
-ROWS: dict[str, tuple[str, Callable[..., str]]] = {
-    "verdict": ("verdict", str),
-    "found": ("what leaks", lambda kinds: ", ".join(kinds) or "none shown"),
-    "control_accuracy": ("accuracy on unseen images", percent),
-    "accuracy": ("accuracy on training files", percent),
-    "files": ("training files", str),
-    "controls": ("controls", str),
-    "candidates": ("pictures guessed", str),
-    "identified": ("identified", str),
-    "recovered": ("recovered", str),
-    "exposure_rate": ("exposed", percent),
-    "exposure_interval": ("its 95% interval", lambda ends: " to ".join(map(percent, ends))),
-    "tolerate": ("tolerated", percent),
-    "exposure_auc": ("area under the curve", "{:.2f}".format),
-    "epsilon_at_least": ("ε is at least", "{:.2f}".format),
-    "exposure_method": ("exposure measured by", str),
-    "date": ("date", lambda date: date[:16].replace("T", " ")),
-    "weights_sha256": ("weights' SHA-256", lambda digest: digest[:12]),
+UNTESTED = {"not tested", "not cleared", "no attack applies", "not recorded"}
+Cell = Callable[[AuditResult], str | None]
+
+
+def _field(key: str, shown: Callable[..., str] = str) -> Cell:
+    return lambda audit: None if (value := getattr(audit, key)) is None else shown(value)
+
+
+def _status(name: CheckName) -> Cell:
+    return lambda audit: tested(audit, name).words
+
+
+def _of_pictures(key: str) -> Cell:
+    return lambda audit: count_or_status(audit, "pictures", getattr(audit, key))
+
+
+def _of_membership(key: str, shown: Callable[..., str]) -> Cell:
+    """Show the figure or, if there is none, why: an audit with few controls gives no rate."""
+
+    def cell(audit: AuditResult) -> str | None:
+        if audit.exposure_auc is None:
+            return tested(audit, "membership").words
+        return _field(key, shown)(audit) or ("too few controls" if "rate" in key else None)
+
+    return cell
+
+
+ROWS: dict[str, Cell] = {
+    "verdict": lambda audit: audit.verdict or "no verdict",
+    **{name: _status(name) for name in CHECKS},
+    "identified": _of_pictures("identified"),
+    "recovered": _of_pictures("recovered"),
+    "exposed": _of_membership("exposure_rate", percent),
+    "its 95% interval": _field("exposure_interval", lambda e: " to ".join(map(percent, e))),
+    "tolerated": _field("tolerate", percent),
+    "area under the curve": _of_membership("exposure_auc", "{:.2f}".format),
+    "ε is at least": _field("epsilon_at_least", "{:.2f}".format),
+    "accuracy on unseen images": _field("control_accuracy", percent),
+    "accuracy on training files": _field("accuracy", percent),
+    "training files": _field("files"),
+    "controls": _field("controls"),
+    "pictures guessed": _of_pictures("candidates"),
+    "exposure measured by": _field("exposure_method"),
+    "model": _field("model"),
+    "base": _field("base"),
+    "date": _field("date", lambda date: date[:16].replace("T", " ")),
+    "weights' SHA-256": _field("weights_sha256", lambda digest: digest[:12]),
 }
 
 
@@ -71,17 +101,23 @@ def _labels(folders: Sequence[Path]) -> list[str]:
 
 
 def _cautions(audits: list[AuditResult]) -> list[str]:
-    differences = {
-        "train_data_sha256": "were given different training files",
-        "control_data_sha256": "were given different controls",
-        "exposure_method": "measured exposure in different ways",
-        "tolerate": "tolerate different shares of exposed files",
+    settings = {
+        "train_data_sha256": "training files",
+        "control_data_sha256": "controls",
+        "exposure_method": "scores of exposure",
+        "tolerate": "tolerances",
     }
-    return [
-        f"These audits {difference}, so compare their figures with care."
-        for key, difference in differences.items()
-        if len({getattr(audit, key) for audit in audits} - {None}) > 1
+    differing = [
+        name
+        for key, name in settings.items()
+        if len({getattr(e, key) for e in audits} - {None}) > 1
     ]
+    cautions = []
+    if differing:
+        cautions.append(f"These audits had different {listed(differing)}, so compare with care.")
+    if any(audit.verdict == "nothing-found" and not audit.scope for audit in audits):
+        cautions.append("An earlier release gave a pass here, by looser rules. Audit it again.")
+    return cautions
 
 
 class Comparison:
@@ -91,32 +127,28 @@ class Comparison:
         if len(folders) > MOST_AUDITS:
             raise InputError(f"{len(folders)} audits are past the limit of {MOST_AUDITS}")
         self.audits, self.labels = [_read(folder) for folder in folders], _labels(folders)
-        self.cautions = _cautions(self.audits)
+        self.named = list(zip(self.labels, self.audits, strict=True))
+        self.conclusion, self.cautions = conclusion(self.named), _cautions(self.audits)
         self.rows = []
-        for key, (title, shown) in ROWS.items():
-            values = [getattr(audit, key) for audit in self.audits]
-            if key == "verdict" or any(value is not None for value in values):
-                self.rows.append([title, *("–" if v is None else shown(v) for v in values)])
+        for title, cell in ROWS.items():
+            if any(cells := [cell(audit) for audit in self.audits]):
+                self.rows.append([title, *(each or "–" for each in cells)])
 
     def write(self, out: Path) -> Path:
         """Write the page. In an audit's own folder, it goes beside that audit's report."""
         refuse_holding(out, "a run")
         path = out / ("comparison.html" if holds(out, "an audit") else "report.html")
         check_folder(out, Outputs((path.name,)), private=False)
-        named = list(zip(self.labels, self.audits, strict=True))
-        curves = [
-            (label, COLOURS[index % len(COLOURS)], svg_points(audit.exposure_curve))
-            for index, (label, audit) in enumerate(named)
-            if audit.exposure_curve
-        ]
+        named = self.named
         page = render(
             "audits.html",
             title=f"{len(named)} {'audits' if len(named) > 1 else 'audit'}, side by side",
             audits=named,
-            ship=SHIP,
+            conclusion=self.conclusion,
+            untested=UNTESTED,
             rows=self.rows,
             cautions=self.cautions,
-            curves=curves,
+            curves=curves((label, audit.exposure_curve) for label, audit in named),
         )
         write_atomically(path, page.encode(errors="backslashreplace"))
         return path

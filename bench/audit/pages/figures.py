@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from bench.audit.checks.membership.epsilon import DELTA
+from bench.audit.pages.coverage import count_or_status
 from bench.audit.pages.overview import percent
 from bench.audit.result import AuditResult
 
@@ -13,32 +14,37 @@ EPSILON = (
     "chance alone decided which images were trained on and which are controls, and that each "
     "counts on its own. It is a lower bound: 0 promises nothing."
 )
+# The codes of the remarks by which a model's fit does not show that it was read right.
+POOR_FIT = {"misfit", "underfitted"}
 
 
 def _of_fit(result: AuditResult) -> Iterator[Row]:
+    meaning = "It is well above chance, which suggests that the model was read right."
+    if any(remark.code in POOR_FIT for remark in result.remarks):
+        meaning = "It is too low to rule out that the model was misread, which would hide a leak."
     if (own := result.accuracy) is not None:
-        yield "accuracy on training files", percent(own), "It shows that the model was read right."
+        yield "accuracy on training files", percent(own), meaning
     if (unseen := result.control_accuracy) is not None:
         yield "accuracy on controls", percent(unseen), "What a remedy's cost is measured against."
     if (explained := result.explained_variance) is not None:
-        meaning = "Of the training files' numbers. It shows that the model was read right."
-        yield "variance explained", percent(explained), meaning
+        yield "variance explained", percent(explained), f"Of the training files' numbers. {meaning}"
 
 
 def _of_pictures(result: AuditResult) -> Iterator[Row]:
-    if result.decoys is None or not result.candidates:
-        return
+    def counted(own: int | None, false: int | None) -> str:
+        shown = count_or_status(result, "pictures", own)
+        if shown.isdigit() and result.candidates:
+            return f"{shown}, and {false} of {result.decoys} decoys"
+        return shown
+
     yield (
         "identified",
-        f"{result.identified}, and {result.false_identified} of {result.decoys} decoys",
+        counted(result.identified, result.false_identified),
         "A picture rebuilt from the weights picks the file out from the controls. Decoys are "
         "controls that were put to the same test, to show what chance gives.",
     )
-    yield (
-        "recovered",
-        f"{result.recovered}, and {result.false_recovered} of {result.decoys} decoys",
-        "A rebuilt picture also matches the file's pixels.",
-    )
+    meaning = "A rebuilt picture also matches the file's pixels."
+    yield "recovered", counted(result.recovered, result.false_recovered), meaning
 
 
 def _of_exposure(result: AuditResult) -> Iterator[Row]:

@@ -10,13 +10,16 @@ from PIL import Image
 
 from bench.audit.checks.evidence import Evidence
 from bench.audit.checks.pictures.attacking import CONFIDENT
+from bench.audit.pages.advice import advice
+from bench.audit.pages.coverage import checks, coverage
 from bench.audit.pages.figures import figures
 from bench.audit.pages.overview import answers
-from bench.audit.pages.rendering import render, svg_points
+from bench.audit.pages.rendering import curves, render
+from bench.audit.request import AuditRequest
 from bench.audit.result import AuditResult
+from bench.audit.spelling import as_a_command, masked
 from bench.datasets.arrays import as_pixels
 from bench.datasets.fitting import pillow_images
-from bench.report.figures import COLOURS
 from bench.scoring.pictures import png, tile
 
 # The most of each that a page shows.
@@ -70,7 +73,8 @@ def _leaking(
     pixels, found = evidence.data.members.pixels, result.found or []
     marks = {"pictures": "identified", "embeddings": "embedding_recovered", "membership": "exposed"}
     rebuilt, embedded, exposed = (
-        files[files[column]] if kind in found else files[:0] for kind, column in marks.items()
+        files[files[column].fillna(False)] if kind in found else files[:0]
+        for kind, column in marks.items()
     )
     leaking = {*rebuilt.index, *embedded.index, *exposed.index}
     if "membership" in found and evidence.measurement and evidence.membership:
@@ -100,8 +104,15 @@ def _leaking(
     }
 
 
-def _common(result: AuditResult) -> dict[str, Any]:
-    return {"result": result, "answers": answers(result), "figures": figures(result)}
+def _common(result: AuditResult, request: AuditRequest) -> dict[str, Any]:
+    return {
+        "result": result,
+        "answers": answers(result),
+        "checks": checks(result),
+        "coverage": coverage(result),
+        "figures": figures(result),
+        "steps": advice(result, request),
+    }
 
 
 def _dated(title: str, result: AuditResult) -> str:
@@ -110,6 +121,7 @@ def _dated(title: str, result: AuditResult) -> str:
 
 def report_page(
     result: AuditResult,
+    request: AuditRequest,
     files: pd.DataFrame | None,
     evidence: Evidence,
     candidates: np.ndarray,
@@ -117,37 +129,32 @@ def report_page(
     unwritten: list[str],
 ) -> str:
     """Return report.html. `files` is indexed by each file's place in the evidence."""
-    curves = {f"by {result.exposure_method}": result.exposure_curve}
-    curves |= {"by the loss": result.loss_exposure_curve}  # a weaker score, for comparison
+    scores = {f"by {result.exposure_method}": result.exposure_curve}
+    scores |= {"by the loss": result.loss_exposure_curve}  # a weaker score, for comparison
     classes = sorted(result.exposure_by_class.items(), key=lambda e: -e[1].exposed / e[1].files)
-    first = result.reasons[:2] if result.verdict == "inconclusive" else []
     return render(
         "audit.html",
         title=_dated(f"Audit of {result.model}", result),
-        steps=[*first, *result.advice],
-        curves=[
-            (label, colour, svg_points(curve))
-            for (label, curve), colour in zip(curves.items(), COLOURS, strict=False)
-            if curve
-        ],
+        curves=curves(scores.items()),
         classes=classes[:MOST_CLASSES],
         tiles=[png(tile(image)) for image in candidates[:MOST_CANDIDATES]],
         confidence=confidence,
         confident_from=CONFIDENT,
         outputs={name: caption for name, caption in OUTPUTS.items() if name not in unwritten},
         **_leaking(result, files, evidence, candidates),
-        **_common(result),
+        **_common(result, request),
     )
 
 
-def summary_page(result: AuditResult) -> str:
-    """Return summary.html, which holds no private remark."""
+def summary_page(result: AuditResult, request: AuditRequest) -> str:
+    """Return summary.html, which holds no private remark and no path."""
+    request = masked(request)
     reasons = [remark.text for remark in result.remarks if not remark.private]
     return render(
         "summary.html",
-        title=_dated("Summary of an audit", result),
-        steps=result.advice,
+        title=_dated(f"Summary of the audit of {result.model}", result),
+        command=as_a_command(request),
         reasons=reasons,
         withheld=len(result.reasons) - len(reasons),
-        **_common(result),
+        **_common(result, request),
     )

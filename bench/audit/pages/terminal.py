@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from bench.audit.checks.membership.judging import CLASSES_LEFT_OUT
+from bench.audit.pages.coverage import checks
 from bench.audit.result import AuditResult
 from bench.models.data.fit import UNUSUAL_ORDER
 from bench.terminal import is_watched, say
@@ -32,6 +33,7 @@ def print_result(result: AuditResult, files: pd.DataFrame | None, out: Path | No
     if is_watched():
         _name_files(result, files)
     say(f"Verdict: {result.verdict}. {result.headline}", "bold")
+    say(f"Checks: {'; '.join(f'{each.name}, {each.words}' for each in checks(result))}.")
     for remark in result.remarks:
         say(_safe_to_print(remark.text) if remark.code == CLASSES_LEFT_OUT else remark.text)
     if result.verdict == "nothing-found":
@@ -39,5 +41,5 @@ def print_result(result: AuditResult, files: pd.DataFrame | None, out: Path | No
             say(line)
     for step in result.advice:
         say(f"next: {step}")
-    report = f" Report: {out / 'report.html'}" if out else ""
+    report = f" Report, with the code for each step: {out / 'report.html'}" if out else ""
     say(f"A failed attack does not prove privacy.{report}")

@@ -25,7 +25,10 @@ def on_attacks(found: Findings) -> list[Remark]:
     remarks = []
     for attack in found.stopped:
         text = f"The attack {attack.name} did not end: {attack.reason}."
-        remarks.append(Remark("attack-stopped", text))
+        code = "attack-timed-out" if attack.status == "timeout" else "attack-stopped"
+        remarks.append(
+            Remark(code, text, private=attack.status == "failed" or attack.name != "auto")
+        )
     for attack in found.having("skipped"):
         text = f"The attack {attack.name} does not suit it: {attack.reason}."
         remarks.append(Remark("attack-skipped", text, blocks_pass=False))

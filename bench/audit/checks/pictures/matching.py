@@ -47,6 +47,7 @@ class Recovery:
     clear: bool  # decoys do not explain the matches
     generic: bool  # they would be clear, but fit other training files as well as their own
     picture: bytes
+    rows: np.ndarray  # the training files that were matched
     embeddings: np.ndarray | None = None
     false_embeddings: int = 0
     embeddings_clear: bool = False
@@ -110,7 +111,9 @@ def _recover(
     if generic:
         generic = not _clear(matches, groups, decoys, _singled_out(members, found.images, matches))
     picture = gallery(members.pixels, controls, found.images, matches)
-    recovery = Recovery(matches, decoys[0], clear and not generic, generic, picture)
+    recovery = Recovery(
+        matches, decoys[0], clear and not generic, generic, picture, np.arange(count)
+    )
     if found.embeddings is not None and (
         columns := embedding_columns(target.model, members.pixels, controls, found.embeddings)
     ):
@@ -139,7 +142,7 @@ def _spread(recovery: Recovery, rows: np.ndarray, count: int) -> Recovery:
         getattr(matches, name)[rows] = values
     if recovery.embeddings is not None:
         embeddings = np.isin(np.arange(count), rows[recovery.embeddings])
-    return replace(recovery, matches=matches, embeddings=embeddings)
+    return replace(recovery, matches=matches, rows=rows, embeddings=embeddings)
 
 
 def recoveries(
