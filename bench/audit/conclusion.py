@@ -106,7 +106,7 @@ def conclude(
         command=printable(command),
         weights_sha256=model.sha256,
         fine_tuned=model.target.base_model is not None,
-        base=short_name(request.base),
+        base=short_name(model.base_name),
         start=start.name if start else None,
         start_rewound=start is not None and start.name == REWOUND,
         versions=versions(),

@@ -1,8 +1,10 @@
 """An audit from end to end: read the inputs, find the start, measure exposure, attack and match."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ from bench.audit.request import AuditRequest
 from bench.audit.spelling import as_a_call
 from bench.audit.stages import OutOfTime, Progress, Stages
 from bench.audit.verdict import Remark
+from bench.audit.weight_sets import worst_set
 from bench.audit.writing import write_audit
 from bench.errors import InputError, describe
 from bench.machine import check_count, check_device, default_threads, keep_freed_memory
@@ -53,11 +56,11 @@ class _Auditor:
     """Runs the stages in turn, and gathers their `evidence`."""
 
     def __init__(
-        self, request: AuditRequest, model: LoadedModel, augment: list[Any], started: float
+        self, request: AuditRequest, model: LoadedModel, augment: list[Any], end: float
     ) -> None:
         self.request, self.model, self.augment = request, model, on_batches(augment, model)
         self.evidence = Evidence(with_files=bool(request.train_data))
-        self.stages = Stages(started, request.time_limit, request.quiet, self.evidence.unfinished)
+        self.stages = Stages(end, request.quiet, self.evidence.unfinished)
 
     @contextlib.contextmanager
     def _noting_failure(self, title: str) -> Iterator[None]:
@@ -200,18 +203,26 @@ def audit(request: AuditRequest, command: str, started: float) -> Audit:
         _check_options(request)
         attacks, augment = chosen_attacks(request), named_augmentation(request.augment)
         keep_freed_memory()
-        with stage("loading the model", request.quiet):
-            model = load_model(request, request.device)
-        auditor = _Auditor(request, model, augment, started)
-        auditor.run(attacks)
-        evidence, stages = auditor.evidence, auditor.stages
-        evidence.broken |= stages.interrupted or stages.out_of_memory
+
+        def load(key: str | None) -> LoadedModel:
+            with stage("loading the model", request.quiet):
+                return load_model(replace(request, key=key), request.device)
+
+        def examine(model: LoadedModel, end: float) -> Evidence:
+            auditor = _Auditor(request, model, augment, end)
+            auditor.run(attacks)
+            auditor.evidence.broken |= auditor.stages.out_of_memory
+            auditor.evidence.interrupted = auditor.stages.interrupted
+            return auditor.evidence
+
+        worst = worst_set(request, started + (request.time_limit or math.inf), load, examine)
+        model, evidence = worst.model, worst.evidence
         done = conclude(request, command, model, evidence, time.monotonic() - started)
         if request.out:
             write_audit(done, request, evidence, request.out)
     if not request.quiet:
         print_result(done.result, done.files, request.out)
-    if stages.interrupted:
+    if evidence.interrupted:
         raise KeyboardInterrupt
     return done
 

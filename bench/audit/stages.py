@@ -54,10 +54,8 @@ def until(deadline: float) -> Iterator[None]:
 class Stages:
     """Runs stages, and adds a remark for each that did not end. After Ctrl-C none begins."""
 
-    def __init__(
-        self, started: float, limit: float | None, quiet: bool, remarks: list[Remark]
-    ) -> None:
-        self.end = started + (limit or math.inf)
+    def __init__(self, end: float, quiet: bool, remarks: list[Remark]) -> None:
+        self.end = end
         self.quiet, self.remarks = quiet, remarks
         self.interrupted = self.out_of_memory = False
 

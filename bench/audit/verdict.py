@@ -15,6 +15,7 @@ from typing import Literal
 Verdict = Literal["leaks", "suspect", "nothing-found", "inconclusive"]
 CheckName = Literal["reading", "pictures", "embeddings", "membership"]
 Status = Literal["found", "cleared", "not-tested", "not-applicable"]
+BEST_FIRST: tuple[Verdict, ...] = ("nothing-found", "inconclusive", "suspect", "leaks")
 
 # The codes of the two remarks that choose a row of the table.
 RUNS_AGREE = "runs-agree-on-images"

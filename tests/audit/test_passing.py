@@ -262,6 +262,25 @@ def test_unread_files_count_as_exposed(harmless, tmp_path, damaged, status):
     assert f"{damaged} more could not be read" in result.scope[0]
 
 
+def test_every_set_of_weights_in_a_file_is_audited_or_blocks_a_pass(audit, tmp_path):
+    base, harmless = frozen_base_and_head()
+    telling = copy.deepcopy(harmless).requires_grad_()
+    fitted(telling, IMAGES[:300], LABELS[:300], 100, decay=0)
+    options = {"base": base, "attacks": ["none"], "augment": "none", "tolerate": 0.15}
+
+    def audited(others, **more):
+        torch.save({"model": harmless.state_dict()} | others, tmp_path / "w.pt")
+        return audit(tmp_path / "w.pt", TRAIN[:300], **options, **more)
+
+    assert audited({})[0].verdict == "nothing-found"
+    result, said = audited({"ema": telling.state_dict()})
+    assert result.verdict == "leaks" and "figures are those of 'ema'" in said
+    result, said = audited({"ema": telling.state_dict()}, key="model")
+    assert result.verdict == "inconclusive" and "not audited: 'ema'" in said
+    result, said = audited({"teacher": nn.Conv2d(3, 8, 3).state_dict()})
+    assert result.verdict == "inconclusive" and "not audited: 'teacher'" in said
+
+
 def test_blind_audits_that_cannot_pass(harmless):
     for attacks in (["auto"], ["mean-image", "weight-rows"], [Returning()], ["none"]):
         result = bench.audit_model(harmless, "1x28x28", mean=0.13, attacks=attacks, quiet=True)

@@ -48,11 +48,13 @@ class Evidence:
     found: Findings | None = None
     recovery: Recovery | None = None
     unfinished: list[Remark] = field(default_factory=list)
-    broken: bool = False  # a stage crashed or was interrupted, and did not just run out of time
+    on_weights: list[Remark] = field(default_factory=list)  # the file's other sets of weights
+    interrupted: bool = False  # by Ctrl-C
+    broken: bool = False  # a stage crashed, and did not just run out of time
 
     @property
     def finished(self) -> bool:
-        return not (self.broken or self.found and self.found.having("failed", "interrupted"))
+        return not (self.broken or self.interrupted or self.found and self.found.having("failed"))
 
     @property
     def fit(self) -> LabelFit | None:
@@ -95,7 +97,7 @@ def judge(evidence: Evidence) -> tuple[dict[CheckName, Check], list[Remark]]:
     if evidence.untrained:
         moot = Check("not-applicable", "The weights are untrained.")
         stopped = [each for each in on_attacks(found) if each.blocks_pass] if found else []
-        remarks = [*evidence.unfinished, *stopped, NOTHING_LEARNT]
+        remarks = [*evidence.unfinished, *evidence.on_weights, *stopped, NOTHING_LEARNT]
         return dict.fromkeys(get_args(CheckName), moot), remarks
     if evidence.with_files:
         controls = len(evidence.data.controls) if evidence.data else 0
@@ -112,6 +114,6 @@ def judge(evidence: Evidence) -> tuple[dict[CheckName, Check], list[Remark]]:
         "membership": membership[0],
     }
     leaks = [e for check, said in (pictures, membership) if check.status == "found" for e in said]
-    others = [*evidence.unfinished, *reading[1], *membership[1], *pictures[1]]
+    others = [*evidence.unfinished, *evidence.on_weights, *reading[1], *membership[1], *pictures[1]]
     others.sort(key=lambda remark: (remark.code != RUNS_AGREE, not remark.blocks_pass))
     return checks, list(dict.fromkeys(leaks + others))

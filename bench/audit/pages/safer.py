@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from bench.audit.pages.coverage import tested
 from bench.audit.pages.overview import percent
 from bench.audit.result import AuditResult
-from bench.audit.verdict import CheckName
+from bench.audit.verdict import BEST_FIRST, CheckName
 
 Named = tuple[str, AuditResult]
 LEAKS: tuple[CheckName, ...] = ("pictures", "embeddings", "membership")
-ORDER = ("nothing-found", "inconclusive", "suspect", "leaks", None)  # of verdicts, the best first
 
 
 def listed(words: Sequence[str]) -> str:
@@ -99,7 +98,7 @@ def conclusion(audits: Sequence[Named]) -> str:
     digests = {audit.weights_sha256 for _, audit in audits}
     if len(digests) == 1 and None not in digests:
         return "Neither is safer: these are audits of the same weights, so the worst verdict holds."
-    audits = sorted(audits, key=lambda each: ORDER.index(each[1].verdict))
+    audits = sorted(audits, key=lambda each: BEST_FIRST.index(each[1].verdict or "inconclusive"))
     beaten = [[each for each in audits if _is_safer(audit, each[1])] for _, audit in audits]
     (label, best), rivals = max(zip(audits, beaten, strict=True), key=lambda each: len(each[1]))
     if not rivals:

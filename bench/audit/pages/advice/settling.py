@@ -14,6 +14,11 @@ from bench.audit.spelling import as_a_call, as_a_command
 FILES = {"train_data": "TRAINING_FILES", "control_data": "UNSEEN_FILES"}
 GATE = "--fail-on leaks --fail-on suspect --fail-on inconclusive"
 CAPITALS = "Put your own values in the place of any capitals."
+SAVE_ALONE = Step(
+    "Save the weights that you release in a file of their own.",
+    "Whoever gets the present file gets its other weights too.",
+    'torch.save(model.state_dict(), "release.pt")',
+)
 # What another audit should do otherwise: its words, its options, and the remarks that call for it.
 CHANGES: list[tuple[str, dict[str, Any], set[str]]] = [
     ("with the training files and unseen images", FILES, {"no-files"}),
@@ -42,6 +47,7 @@ CHANGES: list[tuple[str, dict[str, Any], set[str]]] = [
         },
     ),
     ("with the usual attacks", {"attacks": (), "plugins": ()}, {"auto-not-run"}),
+    ("on that file", {"weights": "release.pt", "key": None}, {"weights-unaudited"}),
     ("with every candidate", {"candidates": None}, {"candidates-cut"}),
     (
         "with no time limit",
@@ -95,6 +101,8 @@ def to_settle(result: AuditResult, request: AuditRequest) -> list[Step]:
         steps.append(_swap(request))
     if "files-unread" in codes:
         steps.append(_list_unread(request))
+    if "weights-unaudited" in codes:
+        steps.append(SAVE_ALONE)
     if "same-source-needed" in codes:
         steps.append(same_source(request))
     steps.append(_audit_again(codes, request))
