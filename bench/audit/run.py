@@ -32,7 +32,7 @@ from bench.audit.writing import write_audit
 from bench.errors import InputError, describe
 from bench.machine import check_count, check_device, default_threads, keep_freed_memory
 from bench.models.data.owner_data import NoTimeForControls, better_prepared, read_owner_data
-from bench.models.data.transforms import given_transform
+from bench.models.inputs.own_transform import given_transform
 from bench.models.loading import LoadedModel, load_model
 from bench.pipeline.steps import numerics
 from bench.scoring.exposure import FALSE_ALARMS
@@ -206,7 +206,7 @@ def audit(request: AuditRequest, command: str, started: float) -> Audit:
 
         def load(key: str | None) -> LoadedModel:
             with stage("loading the model", request.quiet):
-                return load_model(replace(request, key=key), request.device)
+                return load_model(replace(request, key=key), request.device, request.transform)
 
         def examine(model: LoadedModel, end: float) -> Evidence:
             auditor = _Auditor(request, model, augment, end)

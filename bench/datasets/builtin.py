@@ -163,32 +163,32 @@ class Npz(Dataset):
 
 @register_dataset("folder")
 class Folder(Dataset):
-    """Your own folder with a folder of images for each class; a grid may give just its path."""
+    """Your own images in a folder, an archive or a table; a grid may give just its path."""
 
     path: str
     size: int | None = Field(default=None, ge=MIN_IMAGE_SIDE, le=256)
     transform: Literal["crop", "squash"] = "crop"
+    classes: str | None = None  # the column or the level of folders, if several may be the labels
 
     def load(self) -> tuple[Any, Any]:
-        from bench.datasets.files import natural_shape, read_files
+        from bench.datasets.files import read_labelled
         from bench.datasets.unread import count_causes
 
-        folder = Path(self.path)
-        files = read_files(folder, natural_shape(folder, self.size), self.transform)
-        if files.unread:
-            warn(
-                f"{folder}: {len(files.unread)} file(s) were not read: {count_causes(files.unread)}"
-            )
-        if not files.classes:
-            raise InputError(f"{folder} has images outside its class folders, so without a label")
-        numbered = all(name.isdecimal() for name in files.classes)
-        return files.raw[:], list(map(int, files.classes)) if numbered else files.classes
+        files, notes = read_labelled(Path(self.path), self.size, self.transform, self.classes)
+        if unread := files.unread:
+            notes.append(f"{len(unread)} file(s) were not read: {count_causes(unread)}")
+        for note in notes:
+            warn(f"{self.path}: {note}")
+        labels = files.classes
+        assert labels is not None
+        numbered = labels.dtype.kind == "U" and all(map(str.isdecimal, labels))
+        return files.raw[:], list(map(int, labels)) if numbered else labels
 
     def load_near(self, side: int) -> tuple[Any, Any]:
         return self.model_copy(update={"size": self.size or side}).load()
 
     def origin(self) -> str:
-        return f"folder {Path(self.path).name}"
+        return f"{'folder' if Path(self.path).is_dir() else 'file'} {Path(self.path).name}"
 
 
 @register_dataset("circle")

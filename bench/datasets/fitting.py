@@ -1,6 +1,7 @@
 """Bringing a picture of any size and mode to the shape of a model's input."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 from PIL import Image
 
 from bench.datasets.arrays import arranged
+from bench.datasets.looks import is_deep, stretched
 from bench.errors import InputError, describe
 
-# "crop", "squash", or the user's own function from a Pillow image to an image or a tensor.
+SAMPLE = "sample"
+# "crop", "squash", SAMPLE, or a function from a Pillow image to an image or a tensor.
 Transform = str | Callable[[Image.Image], Any]
 
 
@@ -36,22 +39,64 @@ def resized(image: Image.Image, height: int, width: int, crop: bool) -> Image.Im
     return whole.crop((left, top, left + width, top + height))
 
 
+def sampled(image: Image.Image, height: int, width: int) -> Image.Image:
+    """Squash to that size as OpenCV does by default: bilinearly, with no smoothing first."""
+    box, way = (0, 0, *image.size), Image.Resampling.BILINEAR
+    return image.transform((width, height), Image.Transform.EXTENT, box, way)
+
+
+def _as_a_loader_gives(image: Image.Image, channels: int) -> Image.Image:
+    """Drop alpha and take the model's channels. A file of more than 8 bits becomes floats."""
+    if is_deep(image):
+        return Image.fromarray(np.asarray(image).astype(np.float32))
+    mode = "RGB" if channels == 3 else "L"
+    return image if image.mode == mode else image.convert("RGBA").convert(mode)
+
+
+def _by_owner(
+    image: Image.Image, shape: tuple[int, ...], transform: Callable[[Image.Image], Any]
+) -> np.ndarray:
+    """Give the user's function the image as it is.
+
+    Many such functions were written behind a loader that converts. One that then fails, or gives
+    other channels than the model's, gets the converted image.
+    """
+    converted = _as_a_loader_gives(image, shape[0])
+    if converted is not image:
+        with suppress(Exception):
+            values = np.asarray(transform(image.copy()))
+            if values.size == np.prod(shape):
+                return values
+    return np.asarray(transform(converted.copy()))
+
+
 def fitted(image: Image.Image, shape: tuple[int, ...], transform: Transform) -> np.ndarray:
-    """Return the image as (C, H, W), with its own values: the scale is judged from all files."""
+    """Return the image as (C, H, W), with its own values: the scale is judged from all files.
+
+    Negative whole numbers, as in a CT scan, have no such scale. Their file is stretched to bytes.
+    """
     channels, height, width = shape
-    deep = image.mode.startswith(("I", "F"))
-    whole = deep and image.mode != "F" and np.asarray(image).min() >= 0
-    if deep:
-        transform = "crop" if isinstance(transform, ForBytes) else transform
-        image = Image.fromarray(np.asarray(image).astype(np.float32))
-    else:
-        image = image.convert("RGBA").convert("RGB" if channels == 3 else "L")
+    is_owners = callable(transform) and not isinstance(transform, ForBytes)
+    if image.mode == "I" and not is_owners and np.asarray(image).min() < 0:
+        image = stretched(image)
+    if is_deep(image) and isinstance(transform, ForBytes):
+        transform = "crop"
     if isinstance(transform, str):
-        pixels = arranged(np.asarray(resized(image, height, width, transform == "crop"))[None])[0]
-        pixels = pixels.round().clip(max=65535).astype(np.uint16) if whole else pixels
+        plain = _as_a_loader_gives(image, channels)
+        if transform == SAMPLE:
+            small = sampled(plain, height, width)
+        else:
+            small = resized(plain, height, width, transform == "crop")
+        pixels = arranged(np.asarray(small)[None])[0]
+        if image.mode.startswith("I"):
+            pixels = pixels.round().clip(max=65535).astype(np.uint16)
     else:
         try:
-            pixels = arranged(np.asarray(transform(image))[None])[0]
+            if is_owners:
+                values = _by_owner(image, shape, transform)
+            else:
+                values = np.asarray(transform(_as_a_loader_gives(image, channels)))
+            pixels = arranged(values[None])[0]
         except Exception as error:
             raise InputError(f"the transform failed: {describe(error)}") from None
     if pixels.shape[1:] != (height, width) or len(pixels) > channels:

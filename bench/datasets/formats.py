@@ -15,6 +15,18 @@ def check_unpacked_size(path: Path, size: int, streamed: bool = False) -> None:
         raise InputError(f"{path} unpacks to more than the limit of {most >> 30} GiB")
 
 
+def is_npz(path: Path) -> bool:
+    """Whether a path claims to be NumPy's archive of arrays, or is one under another name."""
+    if path.suffix.lower() == ".npz":
+        return not path.is_dir()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
+    return bool(names) and all(name.endswith(".npy") for name in names)
+
+
 def refuse_foreign(path: Path) -> None:
     """Refuse a file in a format that is known and not read, and say how to convert it."""
     with path.open("rb") as file:

@@ -2,15 +2,21 @@
 
 import hashlib
 from collections.abc import Iterable
-from pathlib import Path
+from typing import IO, Any, Protocol
 
 
-def file_sha256(path: Path) -> str:
+class Source(Protocol):
+    """A file on the disk, or one inside an archive or a table."""
+
+    def open(self, mode: Any) -> IO[bytes]: ...
+
+
+def file_sha256(path: Source) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
-def files_sha256(paths: Iterable[Path]) -> str:
+def files_sha256(paths: Iterable[Source]) -> str:
     """Return one file's own hash or, for several, the hash of their sorted hashes, a line each."""
     hashes = sorted(map(file_sha256, paths))
     if len(hashes) == 1:

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.datasets.formats import check_unpacked_size, refuse_foreign
+from bench.datasets.decoding.kinds import HEAD, foreign
+from bench.datasets.formats import check_unpacked_size
+from bench.datasets.listing.splits import part_named
 from bench.datasets.stack import IN_MEMORY, Pixels, Stack
 from bench.errors import InputError, describe
 
@@ -74,7 +76,10 @@ def _find(arrays: Any, path: Path, part: str, streamed: bool) -> Arrays:
             f"{path}: {keys[0]!r} holds Python objects, which only a pickle could read; "
             "save one array of numbers, or a folder of images"
         )
-    names = _likeliest([key for key in arrays.files if LABEL_KEYS.search(key)], "labels", part)
+    labels = [key for key in arrays.files if LABEL_KEYS.search(key)]
+    if own := part_named(keys[0]):  # y_train does not label x_test
+        labels = [key for key in labels if part_named(key) in (None, own)]
+    names = _likeliest(labels, "labels", part)
     if len(names) != 1:
         return Arrays(keys[0], images, None, f"it has no array 'labels', only {arrays.files}")
     pickled = f"{names[0]!r} holds Python objects, which only a pickle could read: use .astype(str)"
@@ -86,7 +91,9 @@ def read_npz(path: Path, part: str = "train", streamed: bool = False) -> Arrays:
     if not path.exists():
         raise InputError(f"{path} does not exist")
     try:
-        refuse_foreign(path)
+        with path.open("rb") as file:
+            if refusal := foreign(path.name, file.read(HEAD)):
+                raise InputError(f"{path}: {refusal.cause}")
         with zipfile.ZipFile(path) as archive:
             check_unpacked_size(
                 path, sum(member.file_size for member in archive.infolist()), streamed

@@ -12,6 +12,14 @@ from bench.errors import InputError
 IN_MEMORY = 2**27  # bytes: fewer never reach the disk
 
 
+def no_room(error: OSError) -> InputError:
+    """Explain a failure to write a temporary file."""
+    return InputError(
+        f"the images do not fit in {tempfile.gettempdir()} ({error.strerror}); "
+        "set TMPDIR to a folder with more room"
+    )
+
+
 class _Entry(NamedTuple):
     offset: int
     stored: np.dtype
@@ -40,10 +48,7 @@ class Spool:
             self.file.seek(self.size)
             self.size += self.file.write(stored.tobytes())
         except OSError as error:
-            raise InputError(
-                f"the images do not fit in {tempfile.gettempdir()} ({error.strerror}); "
-                "set TMPDIR to a folder with more room"
-            ) from None
+            raise no_room(error) from None
         self.shape = image.shape
 
     def read(self, index: int) -> np.ndarray:

@@ -115,7 +115,7 @@ class CheckpointVictim(Supplied):
         from bench.models.loading import load_model
 
         options = {each.name: getattr(self, each.name) for each in fields(ModelSpec)[1:]}
-        return load_model(ModelSpec(self.checkpoint, **options), device)
+        return load_model(ModelSpec(self.checkpoint, **options), device, self.transform)
 
     def models(self, device: str) -> Models:
         from bench.torch_state import seeded
@@ -138,7 +138,7 @@ class CheckpointVictim(Supplied):
             model = self._load("cpu")
             classes = model.target.num_classes
             spec = DataSpec(self.train_data, _as_file(controls, classes, scratch), self.transform)
-            data = read_owner_data(spec, model)
+            data = read_owner_data(spec, model, exact=True)
             if (n := len(names := data.members.names)) > MAX_N:
                 raise InputError(f"its {n:,} training files are past the limit of {MAX_N:,}")
             fit = fit_labels(model, data.members, data.controls)

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -67,8 +68,11 @@ def _output_notes(logits: Logits, outputs: int) -> list[str]:
     return [*notes, f"It gives {outputs} value(s) for an image, and it ran in eval mode."]
 
 
-def load_model(spec: ModelSpec, device: str = "cpu") -> LoadedModel:
-    """Load the weights, and the base and the initial weights if there are any."""
+def load_model(spec: ModelSpec, device: str = "cpu", transform: Any = None) -> LoadedModel:
+    """Load the weights, and the base and the initial weights if there are any.
+
+    If the user's `transform` ends in a normalisation, that becomes the model's.
+    """
     if spec.resize is not None and not 1 <= spec.resize <= MOST_RESIZE:
         raise InputError(f"--resize must be from 1 to {MOST_RESIZE}")
     shape = None if spec.input_shape is None else parse_shape(spec.input_shape)
@@ -86,7 +90,8 @@ def load_model(spec: ModelSpec, device: str = "cpu") -> LoadedModel:
         initial, note = initial_for(network.module, load_start(spec.initial, inner_shape))
         notes.append(note)
 
-    inputs = decide_inputs(spec, network, public if isinstance(public, Network) else None, shape)
+    library_base = public if isinstance(public, Network) else None
+    inputs = decide_inputs(spec, network, library_base, shape, transform)
     notes += check_unused(network.unused, inputs.normalisation.mean, inputs.normalisation.std)
     output = None if spec.output is None else str(spec.output)
     logits, outputs = locate_logits(network.module, inputs.normalisation, inputs.shape, output)

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from bench.datasets.formats import is_npz
 from bench.errors import InputError, explain, unknown
 from bench.limits import MAX_CELLS, MAX_N
 from bench.models.supplied import located
@@ -91,7 +92,7 @@ def _names_a_file(kind: str, text: str, folder: Path, catalog: Catalog) -> bool:
         return True
     if kind != "dataset" or text in catalog.registered[kind]:
         return False
-    return "/" in text or bool(text and os.path.isdir(folder / text))
+    return "/" in text or "." in text or bool(text and os.path.isdir(folder / text))
 
 
 def _as_table(kind: str, entry: RawEntry, folder: Path, catalog: Catalog) -> dict[str, Any]:
@@ -108,7 +109,8 @@ def _as_table(kind: str, entry: RawEntry, folder: Path, catalog: Catalog) -> dic
         if os.path.isdir(paths["path"]):
             entry = {"name": "folder", "label": Path(paths["path"]).name, **entry}
         else:
-            entry = {"name": "npz", "label": path.stem, **entry}
+            name = "npz" if is_npz(Path(paths["path"])) else "folder"
+            entry = {"name": name, "label": path.stem, **entry}
     return located({**entry, **paths}, folder)
 
 

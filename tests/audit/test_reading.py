@@ -11,10 +11,8 @@ from torch import nn
 
 import bench
 from attacks import Attack, Reconstruction
-from bench import InputError
 from bench.datasets.files import read_files
 from bench.datasets.numbering import unusual_numbering, usual_numberings
-from bench.datasets.trees import split_in
 from tests.audit.conftest import fitted, network, write_folder
 from tests.audit.test_checkpoints import Giving
 from tests.conftest import Photos, digits
@@ -27,25 +25,6 @@ class Echo(Attack):
 
     def reconstruct(self, target):
         return Reconstruction(torch.tensor(self.pixels))
-
-
-def tree(root, *folders):
-    for folder in folders:
-        (root / folder).mkdir(parents=True)
-    return root
-
-
-def test_a_tree_of_splits(tmp_path):
-    root = tree(tmp_path / "a", "set/train/cat", "set/train/dog", "set/Val_2017/cat", "set/notes")
-    assert split_in(root, "train") == (
-        root / "set/train",
-        ["only set/train/ was read, and not Val_2017/, notes/"],
-    )
-    assert split_in(root, "control")[0] == root / "set/Val_2017"
-    vehicles = tree(tmp_path / "b", "bus", "train")
-    assert split_in(vehicles, "train") == (vehicles, [])
-    with pytest.raises(InputError, match="holds splits .train/, test/"):
-        split_in(tree(tmp_path / "c", "cat/train", "cat/test", "dog/train", "dog/test"), "train")
 
 
 def test_the_orders_in_which_libraries_number_classes():

@@ -1,6 +1,7 @@
 """The fit of a model that gives one class to each image.
 
 In this file `given` are the classes of the training files, and `others` those of the controls.
+`spare` are classes of training files that a sample left out.
 """
 
 import numpy as np
@@ -60,12 +61,17 @@ def _confidence(logits: np.ndarray) -> float:
 
 
 def fit_classes(
-    model: LoadedModel, logits: np.ndarray, count: int, given: list[str], others: list[str]
+    model: LoadedModel,
+    logits: np.ndarray,
+    count: int,
+    given: list[str],
+    others: list[str],
+    spare: list[str],
 ) -> LabelFit:
     """Number the classes as the model does, and measure its accuracy on the first `count` files."""
     classes, predicted = model.target.num_classes, predictions(logits)
     own = predicted[:count]
-    numbering = _usual_numbering(model, given, others, own) if given else None
+    numbering = _usual_numbering(model, given, others + spare, own) if given else None
     lead = _lead_on_chance(_numbered(numbering, given), own) if numbering else -np.inf
     if lead < NEAR_CHANCE and gives_embeddings(model, logits, given):
         return fit_embeddings(logits, given, others)

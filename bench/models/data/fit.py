@@ -48,6 +48,13 @@ class LabelFit:
     strata: np.ndarray | None = None  # stand in for classes, where a file has no single one
 
     @property
+    def near_chance(self) -> bool:
+        """Whether the fit to the training files' labels is poor. A regression may lack more."""
+        if self.task == "regression":
+            return (self.accuracy or 0.0) < NEAR_CHANCE
+        return bool(self.misfit or self.underfit)
+
+    @property
     def classes(self) -> np.ndarray:
         """A number for each file. Files are compared only with those of the same number."""
         return self.labels if self.strata is None else self.strata

@@ -1,33 +1,76 @@
 """Whether the model fits the owner's labels. If it does not, we have misread one or the other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from bench.datasets.labels import task_of
 from bench.models.data.classes import class_of_each, fit_classes
+from bench.models.data.file_sets import FileSet, Labellings
 from bench.models.data.fit import LabelFit
 from bench.models.data.normalisations import with_normalisation_checked
-from bench.models.data.owner_data import Images
 from bench.models.data.rows import fit_numbers, fit_several_labels
 from bench.models.loading import LoadedModel
 from bench.scoring.outputs import outputs
 
 
+def _counterpart(name: str, given: np.ndarray | None, offered: Labellings) -> np.ndarray | None:
+    """Return the controls' labelling that goes with the training files' of that name."""
+    classes = set(class_of_each(given))
+
+    def likeness(other: str) -> tuple[bool, bool]:
+        return classes >= set(class_of_each(offered[other])), other == name
+
+    return offered[max(offered, key=likeness)] if offered else None
+
+
+def _rank(fit: LabelFit) -> tuple[float, bool]:
+    """Order fits by their accuracy. Of those near chance, none is better than another."""
+    return 0.0 if fit.near_chance else fit.accuracy or 0.0, fit.accuracy is not None
+
+
+def fit_outputs(
+    model: LoadedModel,
+    logits: np.ndarray,
+    count: int,
+    own: Labellings,
+    others: Labellings,
+    spare: dict[str, Sequence[str]] | None = None,
+) -> LabelFit:
+    """Compare the outputs with each labelling of the first `count` files, and keep the best.
+
+    For a sample of the files, `spare` lists each labelling's classes, some of which it may lack.
+    """
+
+    def fit(name: str) -> LabelFit:
+        given = own.get(name)
+        other = _counterpart(name, given, others)
+        match task_of(given, model.outputs, model.task):
+            case "regression":
+                return fit_numbers(logits, given, other)
+            case "multi-label":
+                return fit_several_labels(logits, given, other, model.class_names)
+        names = class_of_each(given), class_of_each(other), list((spare or {}).get(name, ()))
+        return fit_classes(model, logits, count, *names)
+
+    fits = {name: fit(name) for name in own or [""]}
+    best = max(fits, key=lambda name: _rank(fits[name]))
+    notes = [f"The labels are those of {best!r}, which fit best."] if len(fits) > 1 else []
+    return replace(fits[best], notes=fits[best].notes + notes)
+
+
 def fit_labels(
-    model: LoadedModel, members: Images, controls: Images, tick: Callable[[], object] = lambda: None
+    model: LoadedModel,
+    members: FileSet,
+    controls: FileSet,
+    tick: Callable[[], object] = lambda: None,
 ) -> LabelFit:
     """Run the model on both sets, and compare its outputs with their labels.
 
-    Unless both sets have labels that fit, both get the model's own, and so are treated alike.
+    Unless both sets have labels, both get the model's own, and so are treated alike.
     """
     sets = members.pixels, controls.pixels
     logits = np.concatenate([outputs(model.target.model, pixels, tick) for pixels in sets])
-    match task_of(members.classes, model.outputs, model.task):
-        case "regression":
-            return fit_numbers(logits, members.classes, controls.classes)
-        case "multi-label":
-            return fit_several_labels(logits, members.classes, controls.classes, model.class_names)
-    given, others = class_of_each(members.classes), class_of_each(controls.classes)
-    fit = fit_classes(model, logits, len(members), given, others)
+    fit = fit_outputs(model, logits, len(members.names), members.labellings, controls.labellings)
     return with_normalisation_checked(fit, model, members.pixels)

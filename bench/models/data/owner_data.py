@@ -15,7 +15,8 @@ from bench.datasets.spec import DataSpec
 from bench.datasets.split import FEWEST_CONTROLS, MOST_CONTROLS
 from bench.datasets.unread import count_causes, missed_images
 from bench.errors import InputError
-from bench.models.data.reader import FileReader, FileSet
+from bench.models.data.file_sets import FileSet
+from bench.models.data.reader import FileReader
 from bench.models.data.transforms import TRIAL_FILES
 from bench.models.loading import LoadedModel
 from bench.scoring.controls import copy_groups, near_copies, thumbnails
@@ -45,8 +46,8 @@ class Images(FileSet):
         return len(set(self.groups))
 
     def take(self, rows: Any) -> "Images":
-        classes = None if self.classes is None else self.classes[rows]
-        return Images(self.pixels.take(rows), self.names[rows], classes, self.groups[rows])
+        labellings = {name: labels[rows] for name, labels in self.labellings.items()}
+        return Images(self.pixels.take(rows), self.names[rows], labellings, self.groups[rows])
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def _in_content_order(files: FileSet, reader: FileReader) -> tuple[Images, np.nd
     if brightest < DARK:
         reader.notes.append("The images are nearly black: their scale may have been misread.")
     order, groups = np.argsort(hashes, kind="stable"), np.unique(hashes, return_inverse=True)[1]
-    images = Images(files.pixels, files.names, files.classes, groups)
+    images = Images(files.pixels, files.names, files.labellings, groups)
     return images.take(order), np.array(hashes)[order]
 
 
@@ -98,7 +99,7 @@ def _read_both(spec: DataSpec, reader: FileReader, end: float) -> tuple[FileSet,
     assert spec.train_data and spec.control_data
     reader.open("train", Path(spec.train_data))
     reader.open("control", Path(spec.control_data))
-    reader.choose_transform(end)
+    reader.choose_way(end)
     now = time.monotonic()
     train, train_white = reader.read("train", now + (1 - CONTROLS_SHARE) * (end - now))
     control, control_white = reader.read("control", end)
@@ -112,10 +113,11 @@ def read_owner_data(
     model: LoadedModel,
     tick: Callable[[], object] = lambda: None,
     end: float = math.inf,
+    exact: bool = False,
 ) -> OwnerData:
     """Read both sets of files as the model takes them. No file is opened after the time `end`."""
     check_image_shape(model.target.input_shape)
-    reader = FileReader(model, spec.transform, tick)
+    reader = FileReader(model, spec.transform, tick, exact)
     train_files, control_files = _read_both(spec, reader, end)
     members, member_hashes = _in_content_order(train_files, reader)
     offered, control_hashes = _in_content_order(control_files, reader)

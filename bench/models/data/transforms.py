@@ -5,30 +5,20 @@ prepared with each, and one replaces the first only if it is clearly better.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from bench.datasets.fitting import ForBytes, Transform, resized
-from bench.errors import InputError
 from bench.models.loading import LoadedModel
-from bench.models.user_code import from_file, names_code
 
 Merit = Callable[[np.ndarray], np.ndarray]  # gives a value for each image; higher is better
 TRIAL_FILES = 24  # that each transform is tried on
 CLEAR_GAIN = 3.0  # standard errors
 MIDDLE = 224 / 256  # of the short side: the share that most recipes for ImageNet keep
 OWN = "the model's own preprocessing"
-
-
-def given_transform(given: Any) -> Transform:
-    """Check --transform, and load the function that it may name."""
-    if callable(given) or given in ("crop", "squash"):
-        return given
-    if not names_code(given):
-        raise InputError(f"--transform {given!r} must be crop, squash or FILE.py:NAME")
-    return from_file(str(given), "--transform")
+GIVEN = "the given transform"
+AS_OPENCV = "squash without smoothing, as OpenCV resizes"
 
 
 def _middle_crop(height: int, width: int) -> Callable[[Image.Image], Image.Image]:
@@ -59,6 +49,12 @@ def usual_transforms(model: LoadedModel) -> dict[str, Transform]:
     }
 
 
+def clear_gain(gains: np.ndarray) -> float:
+    """Return the mean of the files' gains, or 0 if it is not clearly above that."""
+    mean = float(gains.mean())
+    return mean if mean > CLEAR_GAIN * gains.std(ddof=1) / np.sqrt(len(gains)) else 0.0
+
+
 def clearly_better(current: str, samples: dict[str, np.ndarray], merit: Merit) -> str:
     """Name the transform that clearly beats the `current` one, or else that one.
 
@@ -72,10 +68,5 @@ def clearly_better(current: str, samples: dict[str, np.ndarray], merit: Merit) -
     if not others or len(samples[current]) < 3:
         return current
     usual = merit(samples[current])
-    gains = {name: merit(pixels) - usual for name, pixels in others.items()}
-    clear = {
-        name: gain.mean()
-        for name, gain in gains.items()
-        if gain.mean() > CLEAR_GAIN * gain.std(ddof=1) / np.sqrt(len(gain))
-    }
-    return max(clear, key=clear.__getitem__, default=current)
+    gains = {name: clear_gain(merit(pixels) - usual) for name, pixels in others.items()}
+    return max((name for name in gains if gains[name]), key=gains.__getitem__, default=current)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from bench.errors import InputError
 from bench.models.inputs.normalised import Normalisation, inner_scaling
+from bench.models.inputs.own_transform import closing_normalisation, given_transform
 from bench.models.inputs.parsing import parse_shape, parse_values
 from bench.models.network import Network
 from bench.models.preprocessing import Preprocessing, measure_preprocessing
@@ -94,7 +96,11 @@ def _own_gain(network: Network, source: Network, shape: tuple[int, ...]) -> floa
 
 
 def decide_inputs(
-    spec: ModelSpec, network: Network, base: Network | None, shape: tuple[int, ...] | None
+    spec: ModelSpec,
+    network: Network,
+    base: Network | None,
+    shape: tuple[int, ...] | None,
+    transform: Any = None,
 ) -> Inputs:
     """Settle the shape, the normalisation and the transform. `shape` is the user's, if given."""
     saved = network.preprocessor and network.preprocessor.saved
@@ -115,6 +121,9 @@ def decide_inputs(
             notes.append(f"The normalisation is that of {source.preprocessor.name}.")
     mean = mean if spec.mean is None else parse_values("--mean", spec.mean, shape)
     std = std if spec.std is None else parse_values("--std", spec.std, shape)
+    if transform and (closing := closing_normalisation(given_transform(transform), shape)):
+        (mean, std), order = closing, sorted(order)  # what it gives is what the network was fed
+        notes = ["The normalisation is the one that --transform ends in."]
     if usual and source.preprocessor and not spec.resize:
         if usual.sides in (None, shape[1:]):
             own = partial(usual.pixels, sides=shape[1:])

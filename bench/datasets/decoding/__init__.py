@@ -1,0 +1,1 @@
+"""From one file to a picture, or to the cause for which it cannot be read."""
