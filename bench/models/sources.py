@@ -1,5 +1,6 @@
 """Which kind of source the weights and their base are, and so what loads them."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,10 @@ from bench.models.checkpoints.reading import (
     read_json,
 )
 from bench.models.libraries import adapters, huggingface, live_adapters
-from bench.models.libraries.zoo import ZOOS, Shape, architecture, from_timm
+from bench.models.libraries.zoo import ZOOS, Shape, architecture, from_timm, timm_preprocessor
 from bench.models.network import Network
 from bench.models.onnx.reading import onnx_network
+from bench.models.preprocessing import measure_preprocessing
 from bench.models.spec import ModelSpec
 from bench.models.user_code import names_code
 
@@ -94,6 +96,29 @@ def _build_named(spec: str, shape: Shape, state: State | None, saved: dict[str, 
     return replace(network, module=found.module, notes=notes, unused=found.unused)
 
 
+def _from_onnx(path: Path, shape: Shape) -> Network:
+    """Read a graph, with the processor and the class names that were exported beside it."""
+    folder = path.parent
+    if folder.resolve().name == "onnx" and not _read_config(folder):  # as on Hugging Face's hub
+        folder = folder.resolve().parent
+    config = _read_config(folder)
+    preprocessor = huggingface.processor_in(folder, config.get("model_type", ""))
+    if "input_size" in config.get("pretrained_cfg", {}):
+        preprocessor = timm_preprocessor(config["pretrained_cfg"], saved=True)
+    channels, usual = config.get("num_channels", 3), None
+    with contextlib.suppress(InputError):  # it is reported if the flags do not replace it
+        if preprocessor and (sides := measure_preprocessing(preprocessor, channels).sides):
+            usual = channels, *sides
+    network = onnx_network(path, shape, usual)
+    return replace(
+        network,
+        preprocessor=None if network.takes_bytes else preprocessor,
+        channels=network.channels if network.sides else channels,
+        class_names=huggingface.class_names(config.get("id2label") or {}),
+        task=huggingface.TASKS.get(config.get("problem_type")),
+    )
+
+
 def load_start(source: Any, shape: Shape) -> Network | State:
     """Load a base or initial weights: a whole network, or from a bare file just its tensors."""
     if isinstance(source, nn.Module):
@@ -109,7 +134,7 @@ def load_start(source: Any, shape: Shape) -> Network | State:
     if not path.exists():
         raise InputError(f"{spec} is no file, and not timm:NAME, torchvision:NAME or hf:NAME")
     if path.suffix.lower() == ".onnx":
-        return onnx_network(path, shape)
+        return _from_onnx(path, shape)
     state, config = folded(_in_floats(read_checkpoint(path)).state), _read_config(path)
     if "model_type" in config:
         return huggingface.classifier(path, config, state, whole=False)
@@ -192,7 +217,7 @@ def load_network(spec: ModelSpec, shape: Shape) -> Network:
         return _from_module(spec.weights, spec, shape)
     path, notes = find_model(Path(spec.weights))
     if path.suffix.lower() == ".onnx":
-        network = onnx_network(path, shape)
+        network = _from_onnx(path, shape)
         return replace(network, notes=notes + network.notes)
     path = path if spec.model else describing_folder(path)
     checkpoint = read_checkpoint(path, spec.key)

@@ -15,6 +15,8 @@ from bench.models.checkpoints.reading import State
 from bench.models.checkpoints.sizes import with_positions_of
 from bench.models.checkpoints.unfolding import unfold
 from bench.models.network import Network
+from bench.models.onnx.constants import adopt_constants
+from bench.models.onnx.graph import Graph
 
 RELATED = 0.5  # a tuned matrix's cosine with its base, at least
 MOST_NEW = 0.5  # the share of the weights that may be unrelated to the base
@@ -71,6 +73,10 @@ def base_for(
     unfolded = unfold(model, _tensors(source), epsilons)
     state, own = _under_model_names(model, source), model.state_dict()
     matrices = {key: p.numel() for key, p in model.named_parameters() if p.ndim > 1}
+    if isinstance(model, Graph):
+        taken = {tensor.data_ptr() for tensor in state.values()}
+        spare = {k: t for k, t in _tensors(source).items() if t.data_ptr() not in taken}
+        state |= adopt_constants(model, spare)
     head = list(matrices)[-1].partition(".")[0] if matrices else ""
     doubtful = {key for key in matrices if not certain or key.partition(".")[0] == head}
     unrelated = {key for key in doubtful & state.keys() if not _related(own[key], state[key])}

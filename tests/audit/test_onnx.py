@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchvision
 from torch import nn
 
 from bench import InputError
@@ -65,6 +66,15 @@ GRAPHS = {
     "batch lost": (13, ints(s=[4, 49]) + " r = Reshape(h, s) y = Softmax<axis=0>(r)", 196),
     "batch second": (13, ints(s=[49, 1, 4]) + " r = Reshape(h, s) y = Transpose(r)", 196),
     "squeezed": (13, "g = GlobalAveragePool(h) y = Squeeze(g)", 4),
+    "guarded": (13, "z0 = Constant<value_float=0.0>() n = IsNaN(h) y = Where(n, z0, h)", 196),
+    "along one axis": (13, ints(s=[1, 4, 49]) + " r = Reshape(h, s) y = GlobalMaxPool(r)", 4),
+    "cubic": (13, ints(s=[1, 4, 5, 9]) + ' y = Resize<mode="cubic">(h, "", "", s)', 180),
+    "blocks": (
+        13,
+        ints(p=[0, 0, 1, 1, 0, 0, 0, 0]) + " r = Pad(h, p) y = SpaceToDepth<blocksize=2>(r)",
+        256,
+    ),
+    "attention": (23, "y = Attention<scale=0.1>(h, h, h)", 196),
     "mean of all": (13, "m = ReduceMean(h) y = Sub(h, m)", 196),
 }
 
@@ -125,6 +135,48 @@ def test_exports_with_a_fixed_batch(tmp_path, name, batch):
     target = loaded(tmp_path / "m.onnx", None).target
     assert_same(target.model(X), model(X)[1] if name == "own" else model(X))
     assert target.input_shape == (3, 32, 32)
+
+
+def assert_runs_on_another_device(model):
+    assert model.to("meta")(X.to("meta")).is_meta
+
+
+@pytest.mark.parametrize("name", ["swin", "standardised"])
+def test_exports_with_a_free_batch_that_compute_masks_or_weights(tmp_path, name):
+    if name == "swin":
+        model = torchvision.models.SwinTransformer([4, 4], 8, [2], [2], [4, 4], num_classes=4)
+    else:
+        model = timm.create_model("test_nfnet", num_classes=4)
+    free = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
+    torch.onnx.export(model.eval(), (X[:1],), tmp_path / "m.onnx", dynamo=False, **free)
+    audited = loaded(tmp_path / "m.onnx", None).target.model
+    assert_same(audited(X), model(X))
+    assert_runs_on_another_device(audited)
+
+
+@pytest.mark.parametrize("place", ["model.onnx", "onnx/model.onnx"])
+def test_the_processor_and_the_classes_beside_a_graph(tmp_path, place):
+    transformers = pytest.importorskip("transformers")
+    model, path = network(2, 3 * 32 * 32), tmp_path / place
+    path.parent.mkdir(exist_ok=True)
+    free = {"input_names": ["x"], "dynamic_axes": {"x": [0, 1, 2, 3]}}
+    torch.onnx.export(model, (X[:1],), path, dynamo=False, **free)
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path)
+    transformers.ViTConfig(id2label={0: "cat", 1: "dog"}).save_pretrained(tmp_path)
+    audited = loaded(tmp_path, None)
+    assert audited.class_names == ["cat", "dog"] and audited.target.input_shape == X.shape[1:]
+    assert_same(audited.target.model(X), model(2 * X - 1))
+
+
+def test_the_start_of_an_export_has_the_bases_tokens_and_norms(tmp_path):
+    base = timm.create_model("test_vit", img_size=32, depth=1).eval()
+    for parameter in base.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    model = tuned(base)
+    torch.onnx.export(model, (X[:1],), tmp_path / "m.onnx", dynamo=False, opset_version=14)
+    target = loaded(tmp_path / "m.onnx", None, base=base, mean=0, std=1).target
+    assert_same(target.model(X), model(X))
+    assert_same(target.base_model(X), base(X))
 
 
 def test_an_export_as_keras_makes_it(tmp_path):

@@ -12,6 +12,7 @@ from bench.models.checkpoints.reading import State
 POSITIONS = re.compile(r"pos(ition|itional)?_?embed", re.IGNORECASE)
 MOST_TENSORS = 3  # whose shapes are asked for the side
 MOST_EXTRA_TOKENS = 8  # a class token, and registers
+MOST_ENLARGED = 4
 RESAMPLINGS = (
     {"mode": "bicubic", "antialias": True},  # timm's
     {"mode": "bicubic"},  # transformers'
@@ -29,16 +30,17 @@ def likely_sides(own: State, state: State, side: int) -> list[int]:
         for ours, theirs in zip(own[key].shape, state[key].shape, strict=True)
         if ours != theirs and min(ours, theirs) > 1
     ]
-    sides = []
+    grids = []  # the patches along a side, now and in the state
     for ours, theirs in list(dict.fromkeys(lengths))[:MOST_TENSORS]:
         grid = math.isqrt(ours)
         extra = ours - grid**2
         if extra <= MOST_EXTRA_TOKENS and theirs > extra:
             other = math.isqrt(theirs - extra)
-            sides.append(side // grid * other)  # one for each patch
-            sides.append(side // ((grid + 1) // 2) * ((other + 1) // 2))  # for each offset of two
-        sides.append(side * theirs // ours)  # one for each row of patches
-    return [each for each in dict.fromkeys(sides) if 0 < each <= 4 * side]
+            grids.append((grid, other))  # a value for each patch
+            grids.append(((grid + 1) // 2, (other + 1) // 2))  # for each offset between two
+        grids.append((ours, theirs))  # for each row of patches
+    sides = (side // ours * theirs for ours, theirs in grids if side % ours == 0)
+    return [each for each in dict.fromkeys(sides) if each <= MOST_ENLARGED * side]
 
 
 def _resampled(tuned: Tensor, base: Tensor) -> Tensor | None:

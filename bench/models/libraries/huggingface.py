@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from natsort import natsorted
 from PIL import Image
 
 from bench.datasets.labels import Task
@@ -108,6 +109,11 @@ def processor_in(folder: Path, model_type: str) -> Preprocessor | None:
     return Preprocessor("the saved image processor", build, saved=True)
 
 
+def class_names(by_number: dict[Any, Any]) -> list[str]:
+    """List the names of a configuration's `id2label`, in order."""
+    return [str(by_number[number]) for number in natsorted(by_number)]
+
+
 def from_transformers(model: Any, folder: Path | None) -> Network:
     """Describe a model of transformers by its configuration, and its folder's processor."""
     config = model.config
@@ -116,7 +122,7 @@ def from_transformers(model: Any, folder: Path | None) -> Network:
         preprocessor = timm_preprocessor(usual, saved=True)
     size = getattr(getattr(config, "vision_config", config), "image_size", None)
     sides = (size, size) if isinstance(size, int) else size and tuple(size)
-    names = [str(config.id2label[index]) for index in sorted(config.id2label)]
+    names = class_names(config.id2label)
     channels, task = getattr(config, "num_channels", 3), TASKS.get(config.problem_type)
     return Network(model, [], preprocessor, channels, sides, names, task)
 

@@ -16,6 +16,7 @@ from bench.models.checkpoints.mlp import columns_first, reads_channels_last
 from bench.models.onnx.operators import (
     LOCAL,
     OPERATORS,
+    READ_NUMBERS,
     Attributes,
     padded,
     padding,
@@ -99,6 +100,21 @@ def _apply_layer(layer: nn.Module, step: Step, value: Batch) -> Batch:
     return Batch(x if value.merged else x.unflatten(0, value.tensor.shape[:2]), value.merged)
 
 
+def _on_one_device(step: Step, inputs: list[Any]) -> list[Any]:
+    """Move stored values, and those that were made from sizes, to where the others are."""
+    tensors = (each.tensor if isinstance(each, Batch) else each for each in inputs)
+    devices = [each.device for each in tensors if each is not None and not each.is_cpu]
+    if not devices or step.kind in READ_NUMBERS:
+        return inputs
+    return [each.to(devices[0]) if isinstance(each, Tensor) else each for each in inputs]
+
+
+def _for_one_image(value: Any, batch: int) -> Any:
+    """Keep one row of a mask that an export has repeated for each image of its fixed batch."""
+    repeated = isinstance(value, Tensor) and value.ndim > 1 and len(value) == batch > 1
+    return value[:1] if repeated and torch.equal(value[:1].expand_as(value), value) else value
+
+
 def _apply_operator(step: Step, inputs: list[Any]) -> list[Any]:
     """Apply a step's operator to each image, and to the whole batch at once where it may be."""
     operator, batches = OPERATORS[step.kind], [each for each in inputs if isinstance(each, Batch)]
@@ -159,7 +175,14 @@ class Graph(nn.Module):
                 self.steps.append(step)
         used = {name for step in self.steps for name in step.inputs}
         self.constants = {name: value for name, value in constants.items() if name in used}
+        self.learnt, self.learnt_names = nn.ParameterList(), list[str]()
         self.eval()
+
+    def make_parameter(self, name: str) -> str:
+        """Turn a constant into a parameter, and return its key."""
+        self.learnt.append(nn.Parameter(self.constants.pop(name).clone()))
+        self.learnt_names.append(name)
+        return f"learnt.{len(self.learnt) - 1}"
 
     def _joined_as_bias(self, step: Step, constants: dict[str, Tensor], read: list[str]) -> bool:
         """Turn an Add after a dense layer into that layer's bias, and return whether it was."""
@@ -179,16 +202,21 @@ class Graph(nn.Module):
     def _perform(self, step: Step, values: dict[str, Any]) -> None:
         inputs: list[Any] = [values[name] if name else None for name in step.inputs]
         if "layer" in step.attributes:
-            results = [_apply_layer(self.layers[step.attributes["layer"]], step, inputs[0])]
+            value, images = inputs[0], values[self.start].tensor
+            if not isinstance(value, Batch):  # a token or a table, which is the same for each image
+                value = Batch.of(value.to(images.device).expand(len(images), *value.shape))
+            results = [_apply_layer(self.layers[step.attributes["layer"]], step, value)]
         else:
-            results = _apply_operator(step, inputs)
+            if step.kind in (*LOCAL, "Attention") and any(isinstance(e, Batch) for e in inputs):
+                inputs = [_for_one_image(each, step.attributes["batch"]) for each in inputs]
+            results = _apply_operator(step, _on_one_device(step, inputs))
         values.update(zip(step.outputs, results, strict=False))
 
     def as_declared(self, x: Tensor) -> dict[str, Tensor]:
         """Return the outputs, each (N, values), for inputs in the graph's own layout."""
-        values: dict[str, Any] = {
-            k: v.to(x.device) if v.is_floating_point() else v for k, v in self.constants.items()
-        }
+        values: dict[str, Any] = self.constants | dict(
+            zip(self.learnt_names, self.learnt, strict=True)
+        )
         values[self.start] = Batch(x, True)
         for step in self.steps:
             self._perform(step, values)

@@ -13,11 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-Attributes = dict[str, Any]
+from bench.models.onnx import computed, indexing
+from bench.models.onnx.indexing import Attributes
+
 Operator = Callable[..., Any]
 SAME_IN_TORCH = (
-    "Abs Add Ceil Erf Exp Floor Greater Less Log Mul Neg Pow Reciprocal Relu Selu Sigmoid Sqrt "
-    "Sub Tanh Where"
+    "Abs Add Ceil Cos Erf Exp Floor Greater IsNaN Less Log Mul Neg Pow Reciprocal Relu Round Selu "
+    "Sigmoid Sign Sin Sqrt Sub Tanh Where"
 )
 WHOLE_TYPES = (2, 3, 4, 5, 6, 7, 12, 13)  # as TensorProto numbers them
 BOOL = 9
@@ -46,6 +48,13 @@ def padding(a: Attributes, x: Tensor, kernel: Any) -> list[int]:
 
 def padded(x: Tensor, pads: list[int], value: float = 0) -> Tensor:
     return F.pad(x, [pads[1], pads[3], pads[0], pads[2]], value=value) if any(pads) else x
+
+
+def _convolve(a: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    options = a.get("strides", 1), 0, a.get("dilations", 1), a.get("group", 1)
+    if weight.ndim == 3:  # along one axis, as in attention over channels
+        return F.conv1d(F.pad(x, a.get("pads", [0, 0])), weight, bias, *options)
+    return F.conv2d(padded(x, padding(a, x, weight.shape[2:])), weight, bias, *options)
 
 
 def _pool_padding(a: Attributes, x: Tensor) -> tuple[list[int], list[int]]:
@@ -194,17 +203,21 @@ LOCAL: dict[str, Operator] = _plain(
     {
         **{name: getattr(torch, name.lower()) for name in SAME_IN_TORCH.split()},
         **dict.fromkeys(("Identity", "Dropout"), lambda x, *_: x),
+        "And": torch.logical_and,
         "CastLike": lambda x, other: x.to(other.dtype),
         "Div": lambda x, y: x.div(y, rounding_mode=None if x.is_floating_point() else "trunc"),
         "Equal": torch.eq,
-        "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
-        "GlobalMaxPool": lambda x: x.amax((2, 3), keepdim=True),
+        "GlobalAveragePool": lambda x: x.mean(list(range(2, x.ndim)), keepdim=True),
+        "GlobalMaxPool": lambda x: x.amax(list(range(2, x.ndim)), keepdim=True),
+        "GreaterOrEqual": torch.ge,
         "HardSwish": F.hardswish,
+        "LessOrEqual": torch.le,
         "Max": lambda *parts: reduce(torch.maximum, parts),
         "Min": lambda *parts: reduce(torch.minimum, parts),
         "Mish": F.mish,
         "Mod": torch.remainder,
         "Not": torch.logical_not,
+        "Or": torch.logical_or,
         "PRelu": lambda x, slope: x.where(x > 0, slope * x),
         "Softplus": F.softplus,
         "Sum": lambda *parts: reduce(torch.add, parts),
@@ -226,15 +239,25 @@ LOCAL: dict[str, Operator] = _plain(
     ),
     "MaxPool": _max_pool,
     "QuantizeLinear": _quantise,
+    "Swish": lambda a, x: x * torch.sigmoid(a.get("alpha", 1.0) * x),
 }
 OPERATORS: dict[str, Operator] = LOCAL | {
+    "Attention": computed.attention,
+    "BatchNormalization": computed.batch_norm,
     "Concat": _concat,
     "Constant": lambda a: torch.as_tensor(next(v for k, v in a.items() if k.startswith("value"))),
     "ConstantOfShape": lambda a, shape: a.get("value", torch.zeros(1))[0].expand(shape.tolist()),
+    "Conv": _convolve,
+    "CumSum": lambda a, x, axis: x.cumsum(int(axis)),
+    "Einsum": lambda a, *parts: torch.einsum(a["equation"].decode(), *parts),
     "Expand": lambda a, x, shape: x.expand(torch.broadcast_shapes(x.shape, shape.tolist())),
     "Flatten": lambda a, x: x.reshape(x.shape[: a.get("axis", 1)].numel(), -1),
     "Gather": lambda a, x, at: x[(slice(None),) * (a.get("axis", 0) % x.ndim) + (at,)],
+    "GatherElements": indexing.gather_elements,
+    "GatherND": indexing.gather_nd,
     "Gemm": _gemm,
+    "GroupNormalization": computed.group_norm,
+    "LayerNormalization": computed.layer_norm,
     "LogSoftmax": _softmax(torch.log_softmax),
     "MatMul": lambda a, x, y: x @ y,
     "Pad": _pad,
@@ -242,14 +265,23 @@ OPERATORS: dict[str, Operator] = LOCAL | {
     "ReduceL2": _reduction(torch.linalg.vector_norm),
     "ReduceMax": _reduction(torch.amax),
     "ReduceMean": _reduction(torch.mean),
+    "ReduceMin": _reduction(torch.amin),
     "ReduceSum": _reduction(torch.sum),
     "Reshape": _reshape,
+    "Resize": indexing.resize,
+    "RMSNormalization": computed.rms_norm,
+    "ScatterND": indexing.scatter_nd,
     "Shape": lambda a, x: torch.tensor(x.shape[a.get("start") : a.get("end")]),
     "Slice": _slice,
     "Softmax": _softmax(torch.softmax),
+    "SpaceToDepth": indexing.space_to_depth,
     "Split": _split,
     "Squeeze": _squeeze,
     "Tile": lambda a, x, times: x.repeat(times.tolist()),
     "Transpose": lambda a, x: x.permute(a.get("perm", list(range(x.ndim))[::-1])),
     "Unsqueeze": _unsqueeze,
 }
+# Their inputs after the first are sizes, axes or places, which stay on the CPU.
+READ_NUMBERS = {"CumSum", "Expand", "Gather", "GatherND", "Pad", "Reshape", "Resize", "Slice"}
+READ_NUMBERS |= {"Split", "Squeeze", "Tile", "Unsqueeze"}
+READ_NUMBERS |= {name for name in OPERATORS if name.startswith("Reduce")}

@@ -13,6 +13,7 @@ from bench.models.checkpoints.reading import check_file, check_parameters
 from bench.models.network import Network
 from bench.models.onnx.graph import Graph, Step
 
+Shape = tuple[int, ...] | None
 SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
 REPACKING = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "ZipMap")
 RESHAPING = ("Reshape", "Flatten", "Squeeze")
@@ -131,12 +132,14 @@ def _check_against_onnxruntime(model: Any, graph: Graph, kind: np.dtype, shape: 
             )
 
 
-def _read(path: Path, shape: tuple[int, ...] | None) -> Network:
+def _read(path: Path, shape: Shape, usual: Shape) -> Network:
     import onnx
+    from onnx.inliner import inline_local_functions
 
     model = onnx.load_model_from_string(path.read_bytes())
     check_parameters(sum(math.prod(each.dims) for each in model.graph.initializer))
     files = [path, *_inline_external_data(model, path.parent)]
+    model = inline_local_functions(model) if model.functions else model
     constants = {each.name: _value(each) for each in model.graph.initializer}
     inputs = [each for each in model.graph.input if each.name not in constants]
     if len(inputs) != 1:
@@ -145,11 +148,19 @@ def _read(path: Path, shape: tuple[int, ...] | None) -> Network:
     kind = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
     batch, *sides = (max(0, side.dim_value) for side in declared.shape.dim)
     graph = Graph(_steps(model, ends, batch), constants, inputs[0].name, ends, sides)
-    usual = shape or (3, USUAL_SIDE, USUAL_SIDE)
+    usual = shape or usual or (3, USUAL_SIDE, USUAL_SIDE)
     usual = (*usual[1:], usual[0]) if graph.channels_last else usual[-len(sides) :]
     probe = [batch or 1, *(side or other for side, other in zip(sides, usual, strict=True))]
     check_parameters(math.prod(probe))
-    _check_against_onnxruntime(model, graph, kind, probe)
+    try:
+        _check_against_onnxruntime(model, graph, kind, probe)
+    except (InputError, RuntimeError):
+        if batch < 2:
+            raise
+        raise InputError(
+            f"it is fixed to batches of {batch}, and cannot be run on single images. Export it "
+            'for one: torch.onnx.export(model, (images[:1],), "model.onnx")'
+        ) from None
 
     notes = ["The model is an ONNX graph, and it was checked against onnxruntime."]
     notes += [f"Its last {name} was removed." for name in removed]
@@ -167,14 +178,17 @@ def _read(path: Path, shape: tuple[int, ...] | None) -> Network:
     )
 
 
-def onnx_network(path: Path, shape: tuple[int, ...] | None) -> Network:
-    """Read an ONNX classifier. `shape` is the user's, for a graph that leaves its size open."""
+def onnx_network(path: Path, shape: Shape, usual: Shape = None) -> Network:
+    """Read an ONNX classifier.
+
+    `shape` is the user's and `usual` is its processor's, for a graph that leaves its size open.
+    """
     check_file(path)
     for library in ("onnx", "onnxruntime"):
         if not find_spec(library):
             raise InputError(f'{path} needs {library}: pip install "trainrecon[onnx]"')
     try:
-        return _read(path, shape)
+        return _read(path, shape, usual)
     except Exception as error:  # a damaged graph can raise anything
         cause = error if isinstance(error, InputError) else describe(error)
         raise InputError(f"{path} cannot be read as an ONNX classifier: {cause}") from None
