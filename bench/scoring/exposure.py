@@ -12,9 +12,14 @@ from scipy import stats
 
 FALSE_ALARMS = 0.01  # the false-positive rate at which exposure is read
 FEWEST_CONTROLS = 100  # for a rate
+STRICT_FALSE_ALARMS = 0.001  # a second rate is read here, if there are ten times as many controls
 INTERVAL_DRAWS = 4000
 DECADES = 3  # of false alarms, that the curve spans
 POINTS_PER_DECADE = 10
+CHANCE_SPREAD = 1 / 3  # the variance of a file's rank by chance, as a share of the most
+UNSEEN_FILES = 3  # with the greatest spread, that are added to each set's
+
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -28,17 +33,25 @@ class Exposure:
     shares: np.ndarray  # for each member, the share of controls that score lower; NaN if unknown
     members: np.ndarray  # the scores that were compared
     controls: np.ndarray
+    classes: np.ndarray  # those of `members`, and then those of `controls`
     effective_controls: float  # how many of the members' own mix of classes those are as good as
     left_out: float  # the share of members whose class has no control
     rate: float  # the true-positive rate at FALSE_ALARMS
-    interval: tuple[float, float] | None  # None with too few controls
+    interval: Interval | None  # None with too few controls
     chance: float
+    strict_rate: float | None  # at STRICT_FALSE_ALARMS; None with too few controls
     auc: float
-    auc_interval: tuple[float, float]
+    auc_interval: Interval
     auc_chance: float
 
+    def reversed(self) -> "Exposure":
+        """Return the exposure by low scores, in place of high ones."""
+        found = exposure(-np.r_[self.members, self.controls], len(self.members), self.classes)
+        assert found
+        return found
 
-def _rate_interval(shares: np.ndarray, effective: float) -> tuple[float, float]:
+
+def _rate_interval(shares: np.ndarray, effective: float) -> Interval:
     """Return the rate's interval.
 
     The true threshold lies between two controls. How many lie above it is a binomial draw.
@@ -71,9 +84,20 @@ def _auc_chance(scores: np.ndarray, member: np.ndarray, classes: np.ndarray) -> 
     return float(stats.norm.sf(ranks[member].sum() / math.sqrt(variance + 1e-30)))
 
 
-def _auc_interval(auc: float, members: int, effective: float) -> tuple[float, float]:
-    """Return Wilson's interval, for a share with the variance that an area has by chance."""
-    slack = 1.96**2 * (1 / members + 1 / effective) / 3
+def _auc_interval(beaten: np.ndarray, beating: np.ndarray, weights: np.ndarray) -> Interval:
+    """Return Wilson's interval for the area.
+
+    `beaten` is the share of controls under each member, and `beating` that of members over each
+    control. Their spreads give DeLong's variance. A small set may happen to lack the files that
+    would spread it, so each spread is drawn towards the most that it can be.
+    """
+    auc, squares = float(beaten.mean()), float(weights @ weights)
+    most = max(1e-12, auc * (1 - auc))
+    spreads = beaten.var() / most, weights**2 @ (beating - auc) ** 2 / squares / most
+    slack = 0.0
+    for spread, count in zip(spreads, (len(beaten), 1 / squares), strict=True):
+        unseen = UNSEEN_FILES / (count + UNSEEN_FILES)
+        slack += 1.96**2 * (unseen + (1 - unseen) * max(CHANCE_SPREAD, spread)) / count
     half = math.sqrt(slack * auc * (1 - auc) + slack**2 / 4)
     return (auc + slack / 2 - half) / (1 + slack), (auc + slack / 2 + half) / (1 + slack)
 
@@ -115,18 +139,23 @@ def exposure(
         for side in ("left", "right")
     )
     top, effective = lower > 1 - FALSE_ALARMS, round(float(1 / (weights @ weights)), 6)
-    rate, auc = float(top[members].mean()), float((lower + level)[members].mean() / 2)
+    rate, beaten = float(top[members].mean()), (lower + level)[members] / 2
+    ranked = np.sort(scores[members])
+    under = sum(np.searchsorted(ranked, scores[order], side) for side in ("left", "right"))
+    strict_rate = float(np.mean(lower[members] > 1 - STRICT_FALSE_ALARMS))
     low, high = _rate_interval(lower[members], effective)
     return Exposure(
         shares=np.where(used, lower, np.nan)[:count],
         members=scores[members],
         controls=scores[controls],
+        classes=classes[used],
         effective_controls=effective,
         left_out=float(1 - members.sum() / own.sum()),
         rate=rate,
         interval=(min(low, rate), max(high, rate)) if effective >= FEWEST_CONTROLS else None,
         chance=_rate_chance(top[used], member[used], classes[used]),
-        auc=auc,
-        auc_interval=_auc_interval(auc, members.sum(), effective),
+        strict_rate=strict_rate if effective * STRICT_FALSE_ALARMS >= 1 else None,
+        auc=float(beaten.mean()),
+        auc_interval=_auc_interval(beaten, 1 - under / (2 * len(ranked)), weights),
         auc_chance=_auc_chance(scores[used], member[used], classes[used]),
     )

@@ -8,8 +8,8 @@ from torch import nn
 from bench.datasets.split import Samples
 from bench.scoring.controls import copy_groups, first_of_each, near_copies, thumbnails
 from bench.scoring.margins import loss_scores
-from bench.scoring.membership.change import Files
 from bench.scoring.membership.measuring import Start, measure_exposure
+from bench.scoring.membership.reader import Files
 from bench.scoring.membership.views import Augmentation
 
 MOST_CONTROLS = 700  # more would steady the threshold, and each costs a gradient

@@ -29,7 +29,8 @@ from bench.audit.checks.membership.epsilon import epsilon_at_least
 from bench.report.figures import COLOURS
 from bench.scoring.exposure import exposure
 from bench.scoring.margins import loss_scores
-from bench.scoring.membership.change import Files, change_scores
+from bench.scoring.membership.change import change_scores
+from bench.scoring.membership.reader import Files
 from victims.recipes.dp_sgd import use_secure_noise
 from victims.recipes.secure import SecureGenerator
 
@@ -95,13 +96,13 @@ def measured(model, x, y, n):
         parameter.zero_()
     inputs, logits, labels = x[..., None, None].numpy(), model(x).numpy(), y.numpy()
     files = Files(inputs[:n], inputs[n:], labels, labels, loss_scores(logits, labels))
-    found = exposure(change_scores(model, start, files, ["none"]).scores, n, labels)
+    found = exposure(change_scores(model, start, files, ["none"]).scores["head"], n, labels)
     return {
         "control_accuracy": (logits.argmax(1) == labels)[n:].mean(),
         "exposure_rate": found.rate,
         "exposure_high": found.interval[1],
         "exposure_auc": found.auc,
-        "epsilon_at_least": epsilon_at_least(found.members, found.controls),
+        "epsilon_at_least": epsilon_at_least(found),
     }
 
 

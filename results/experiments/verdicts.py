@@ -121,7 +121,7 @@ def simulated(rng):
             level, spread = rng.normal(0, 0.2, CLASSES), rng.uniform(0.9, 1.1, CLASSES)
             scores = np.r_[draw(count), rng.normal(size=controls)] * spread[classes]
             found = exposure(scores + level[classes], count, classes)
-            told = Membership(found, change=found, start="base", tried=1)
+            told = Membership({"body": found, "loss": found}, start="base")
             word = "leaks" if told.leaks else "inconclusive" if told.doubts else "nothing-found"
             yield "simulated", truth, f"{controls} controls", word
 

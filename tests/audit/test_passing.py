@@ -29,7 +29,8 @@ def linear():
 
 @pytest.fixture(scope="module")
 def harmless():
-    return fitted(linear(), IMAGES[TRAIN], LABELS[TRAIN], 60, decay=1)
+    rows = np.setdiff1d(np.arange(3000), UNSEEN)  # with TRAIN alone, its weights expose 4%
+    return fitted(linear(), IMAGES[rows], LABELS[rows], 60, decay=1)
 
 
 @pytest.fixture(scope="module")

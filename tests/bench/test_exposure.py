@@ -1,24 +1,16 @@
-"""The statistics of exposure, and the score behind it."""
-
-import copy
+"""The statistics of exposure, and the rule that judges them."""
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
-from torch import nn
+from scipy import stats
 
+from bench.audit.checks.membership.needs import forecast, needed
 from bench.audit.checks.membership.rule import Membership
 from bench.scoring.controls import copy_groups
 from bench.scoring.exposure import exposure
-from bench.scoring.margins import fit, loss_scores
-from bench.scoring.membership import layer, whitening
-from bench.scoring.membership.change import Files, change_scores
-from bench.scoring.membership.network import Midway
-from bench.scoring.outputs import outputs
 from tests.conftest import digits
 
-PIXELS, LABELS = digits()[0][:400, None].astype(np.float32) / 255, digits()[1][:400].astype(int)
+PIXELS = digits()[0][:400, None].astype(np.float32) / 255
 
 
 def shifted(rng, members, controls, by):
@@ -41,14 +33,14 @@ def test_the_rate_has_its_false_alarms_and_an_interval_that_covers_it():
 def test_an_area_of_95_percent_is_a_leak_whatever_its_tail(controls):
     rng = np.random.default_rng(0)
     scores = np.r_[rng.uniform(0.9, 0.99, 30), rng.uniform(0, 1, controls)]
-    assert Membership(exposure(scores, 30)).leaks
+    assert Membership({"loss": exposure(scores, 30)}).leaks
 
 
 def test_classes_are_compared_with_their_like():
     rng = np.random.default_rng(0)
     classes = np.r_[rng.choice(3, 400, p=[0.1, 0.6, 0.3]), rng.choice(2, 1000, p=[0.9, 0.1])]
     found = exposure(rng.normal(size=1400) + 3 * classes, 400, classes)
-    assert found.auc == pytest.approx(0.5, abs=0.06) and not Membership(found).leaks
+    assert found.auc == pytest.approx(0.5, abs=0.06) and not Membership({"loss": found}).leaks
     assert np.isnan(found.shares).tolist() == (classes[:400] == 2).tolist()
     assert (
         found.left_out == pytest.approx(np.mean(classes[:400] == 2))
@@ -64,82 +56,53 @@ def test_a_burst_is_one_group_however_long():
     assert len(set(groups[:100])) == 100 and groups[100:].tolist() == [0] * 40 + [2, 3]
 
 
-class Sequences(nn.Module):
-    """It reads an image as a sequence of its rows, with the files in the second place."""
-
-    def __init__(self):
-        super().__init__()
-        self.rows, self.head = nn.Linear(28, 12), nn.Linear(12, 10)
-
-    def forward(self, x):
-        return self.head(self.rows(x[:, 0].transpose(0, 1)).relu().mean(0))
-
-
-class Viewed(nn.Module):
-    def forward(self, x):
-        return x.view(len(x), -1)
+@pytest.mark.parametrize("hidden", [0.1, 0.5])
+def test_the_areas_interval_covers_it_when_only_some_files_stand_out(hidden):
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(100):
+        scores = np.r_[rng.normal(9 * (rng.random(30) > hidden)), rng.normal(size=200)]
+        low, high = exposure(scores, 30).auc_interval
+        covered += low < 1 - hidden / 2 < high
+    assert covered >= 93 and high - low < 0.3
 
 
-def convolutional():
-    front = nn.Conv2d(1, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(inplace=True)
-    return nn.Sequential(*front, nn.Conv2d(8, 8, 3, padding="same"), Viewed(), nn.Linear(1568, 10))
+def test_the_rate_at_a_tenth_of_the_false_alarms_takes_a_thousand_controls():
+    scores = np.r_[stats.norm.isf([0.0005] * 10 + [0.005] * 30), np.zeros(60)]
+    controls = stats.norm.isf(np.arange(1, 2001) / 2001)
+    found = exposure(np.r_[scores, controls], 100)
+    assert (found.rate, found.strict_rate) == (0.4, 0.1)
+    assert exposure(np.r_[scores, controls[::3]], 100).strict_rate is None
 
 
-def trained(make, parameters=lambda model: model.parameters()):
-    torch.manual_seed(0)
-    model = make()
-    start, step = copy.deepcopy(model).eval(), torch.optim.Adam(parameters(model), 3e-3)
-    for _ in range(40):
-        step.zero_grad()
-        F.cross_entropy(model(torch.tensor(PIXELS[:30])), torch.tensor(LABELS[:30])).backward()
-        step.step()
-    return model.eval(), start
+def heard(rng, count=1000, **shifts):
+    shifts = {"body": 0, "head": 0, "loss": 0} | shifts
+    found = {name: exposure(shifted(rng, count, count, by), count) for name, by in shifts.items()}
+    return Membership(found, start="base")
 
 
-def scored(model, start, **options):
-    fits = loss_scores(outputs(model, PIXELS[:230]), LABELS[:230])
-    files = Files(PIXELS[:30], PIXELS[30:230], LABELS[:230], LABELS[:230], fits)
-    return change_scores(model, start, files, **options)
+@pytest.mark.parametrize("name", ["body", "head", "loss"])
+def test_any_witness_may_raise_the_alarm_and_all_must_clear(name):
+    rng = np.random.default_rng(0)
+    loud, faint = heard(rng, **{name: 1.5}), heard(rng, **{name: 0.6})
+    assert (loud.alarms, loud.speaker) == ([name], name)
+    assert faint.leaks or name in faint.doubts[0].text
 
 
-@pytest.mark.parametrize("make", [convolutional, Sequences])
-def test_the_fast_cosine_is_that_of_the_whitened_gradient(make, monkeypatch):
-    monkeypatch.setattr(layer, "FEWEST_DIRECTIONS", 2000)  # so that no length is estimated
-    monkeypatch.setattr(whitening, "MOST_ENTRIES", 500**2)
-    x, labels = torch.tensor(PIXELS[:6]), torch.tensor(LABELS[:6])
-    midway = Midway(*trained(make), x[:1])
-    assert len(midway.layers) == (3 if make is convolutional else 2)
-    for each, pair in zip(midway.layers, midway.factors(x, labels)[1], strict=True):
-        each.observe(*pair, 6)
-        signals, reads = each.sides
-        each.prepare(True, 30)
-        weight, expected = each.module.weight.requires_grad_(), []
-        probe = each.weights["weight"][: len(weight)]
-        for file in fit(midway.network(x), labels):
-            (gradient,) = torch.autograd.grad(file, weight, retain_graph=True)
-            white = signals.white(reads.white(gradient.flatten(1)).T)
-            expected.append((gradient * probe).sum() / white.norm())
-        assert torch.allclose(each.cosines(*pair)[0], torch.stack(expected), atol=2e-3)
+def test_the_sets_that_a_pass_is_said_to_need_are_enough():
+    rng, count = np.random.default_rng(0), needed(0.05).files
+    harmless = [heard(rng, count) for _ in range(30)]
+    assert sum(not (each.leaks or each.doubts) for each in harmless) >= 26
+    assert sum(not heard(rng, count // 2).doubts for _ in range(15)) < 11
+    assert "are enough" in forecast(count, count, 0.05)
+    assert "about 350 controls" in forecast(1000, 200, 0.05)
+    assert f"{count} of each" in forecast(100, 2000, 0.05)
+    assert "raise --tolerate" in forecast(5000, 2000, 0.012)
 
 
-def test_a_change_of_low_rank_is_known_for_an_adapter():
-    torch.manual_seed(0)
-    low, noise = torch.randn(64, 4) @ torch.randn(4, 80), torch.randn(64, 80)
-    columns, rows = layer._adapter_spans(low + 0.01 * noise)
-    assert torch.allclose(columns.T @ columns @ low @ rows.T @ rows, low, atol=0.05)
-    assert len(rows) == 4 and layer._adapter_spans(noise) is None
-
-
-def test_every_tensor_is_made_on_the_models_device():
-    """A tensor that is made with no device lands on `meta`, and cannot meet the model's."""
-    model, start = trained(convolutional)
-    with torch.device("meta"):
-        scores = scored(model, start).scores
-        layer._adapter_spans(model[-1].weight.detach())
-    assert exposure(scores, 30).auc > 0.9
-    assert scored(model, model) is None
-
-
-def test_files_that_are_done_when_time_runs_out_are_a_sample_of_both_sets():
-    scores = scored(*trained(Sequences), augment=["none"], end=0).scores
-    assert 0 < np.isfinite(scores[:30]).sum() < 30 and 0 < np.isfinite(scores[30:]).sum() < 200
+@pytest.mark.parametrize("share", [1.0, 0.1])
+def test_scores_far_below_the_controls_may_be_swapped_or_unlearned(share):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=2000) - 4 * (np.arange(2000) < 1000 * share)
+    (remark,) = Membership({"loss": exposure(scores, 1000)}, start="base").doubts
+    assert remark.code == "scores-reversed" and "swapped" in remark.text
+    assert "unlearn" in remark.text and remark.blocks_pass

@@ -5,13 +5,15 @@ output. Both sides are whitened (as in K-FAC), so that what all files share coun
 gradient is ever formed: its product with a matrix P is Σ δ · P h, one more pass through the layer.
 """
 
-from typing import Any
+import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
+from bench.scoring.membership.graph import Kernel
 from bench.scoring.membership.whitening import RIDGE, START_RIDGE, Whitening
 
 ROWS_PER_WIDTH = 3  # that a covariance is measured on
@@ -69,37 +71,53 @@ def _adapter_spans(change: Tensor) -> tuple[Tensor, Tensor] | None:
     return (span @ left).T[:rank], right[:rank]
 
 
+@dataclass(frozen=True)
+class Layout:
+    """How a layer's inputs are arranged. Without `files_first`, its rows are (places, files)."""
+
+    places: int  # in one file
+    files_first: bool
+    kernel: Kernel | None
+
+    def width(self, read: Tensor) -> int:
+        """Return how many values the layer reads at one place."""
+        return read.shape[1] * (math.prod(self.kernel.size) if self.kernel else 1)
+
+    def rows(self, values: Tensor) -> Tensor:
+        """Arrange what the layer read or wrote as (files, places, width)."""
+        width = values.shape[1]
+        values = values.movedim(1, -1)
+        if not self.files_first:
+            apart = self.places // math.prod(values.shape[1:-1])
+            values = values.unflatten(0, (apart, -1)).transpose(0, 1)
+        return values.reshape(-1, self.places, width)
+
+
 class Layer:
     """A changed layer. Call `observe` on some batches, then `prepare`, and then `cosines`.
 
-    `files_first` is false for a dense layer that takes its inputs as (places, files, width).
+    If it is `biased`, the last column of its change is the bias's, whose input is always 1.
+    `entries` bounds each side's covariance.
     """
 
-    def __init__(self, module: Any, change: Tensor, places: int, files_first: bool) -> None:
-        self.module, self.change = module, change.flatten(1)
-        self.places, self.files_first = places, files_first
-        self.rows_wanted = max(FEWEST_ROWS, ROWS_PER_WIDTH * max(self.change.shape))
-        self.sides = [Whitening(width, change) for width in self.change.shape]
+    def __init__(self, change: Tensor, layout: Layout, biased: bool, entries: int) -> None:
+        self.change, self.layout, self.biased = change, layout, biased
+        self.places = layout.places
+        self.rows_wanted = max(FEWEST_ROWS, ROWS_PER_WIDTH * max(change.shape))
+        self.sides = [Whitening(width, change, entries) for width in change.shape]
         self.random = np.random.default_rng(0)
 
-    def _rows(self, values: Tensor) -> Tensor:
-        """Arrange what the layer read or wrote as (files, places, width)."""
-        if isinstance(self.module, nn.Conv2d):
-            return values.flatten(2).mT
-        values = values if self.files_first else values.transpose(0, 1)
-        return values.reshape(-1, self.places, values.shape[-1])
+    def _some(self, rows: Tensor, files: int) -> Tensor:
+        count = min(self.places, -(-self.rows_wanted // files))
+        some = self.random.permutation(self.places)[:count]
+        return rows[:, torch.tensor(some, device=rows.device)].flatten(0, 1)
 
     def observe(self, read: Tensor, signal: Tensor, files: int) -> None:
         """Add one batch, of so many `files` in all, to the covariances of both sides."""
-        if isinstance(conv := self.module, nn.Conv2d):
-            padding = conv.padding if isinstance(conv.padding, tuple) else "same"
-            edge = [side // 2 for side in conv.kernel_size] if padding == "same" else padding
-            read = F.unfold(read, conv.kernel_size, conv.dilation, edge, conv.stride)  # type: ignore[arg-type]
-        reads, signals = self._rows(read), self._rows(signal)
-        self.sides[0].observe(signals.flatten(0, 1))
-        count = min(reads.shape[1], -(-self.rows_wanted // files))
-        some = self.random.permutation(reads.shape[1])[:count]
-        self.sides[1].observe(reads[:, torch.tensor(some, device=read.device)].flatten(0, 1))
+        kernel = self.layout.kernel
+        reads = self._some(self.layout.rows(kernel.patches(read) if kernel else read), files)
+        self.sides[0].observe(self.layout.rows(signal).flatten(0, 1))
+        self.sides[1].observe(F.pad(reads, (0, 1), value=1.0) if self.biased else reads)
 
     def _probes(self, ridge: float, rank: int) -> list[Tensor]:
         signals, reads = self.sides
@@ -129,15 +147,20 @@ class Layer:
         """Turn the change and the covariances into the weights that `cosines` applies."""
         probes = self._probes(RIDGE if start_known else START_RIDGE, members * self.places)
         self.signal_sketch, read_sketch = map(self._sketch, self.sides, self.change.shape)
-        weight = torch.cat([*probes, read_sketch]).view(-1, *self.module.weight.shape[1:])
-        self.weights = {"weight": weight, "bias": weight.new_zeros(len(weight))}
+        weight = torch.cat([*probes, read_sketch])
+        self.bias = weight[:, -1].clone() if self.biased else None
+        self.weight = weight[:, :-1].contiguous() if self.biased else weight
+        if kernel := self.layout.kernel:
+            self.weight = self.weight.reshape(len(weight), -1, *kernel.size)
+            self.weight = self.weight.contiguous(memory_format=torch.channels_last)
         self.probed = len(probes), len(self.change)
         del self.sides, self.change
 
     def cosines(self, read: Tensor, signal: Tensor) -> Tensor:
         """Return the cosines (probes, files), up to a factor that all files share."""
-        written = self._rows(torch.func.functional_call(self.module, self.weights, read))
-        signals, cut = self._rows(signal), self.probed[0] * self.probed[1]
+        apply = self.layout.kernel.apply if self.layout.kernel else F.linear
+        written = self.layout.rows(apply(read, self.weight, self.bias))
+        signals, cut = self.layout.rows(signal), self.probed[0] * self.probed[1]
         signals = F.normalize(signals, dim=(1, 2), eps=1e-30)  # type: ignore[arg-type]
         products = (written[..., :cut].unflatten(2, self.probed) * signals[:, :, None]).sum((1, 3))
         left, right = signals @ self.signal_sketch.T, written[..., cut:]

@@ -1,17 +1,19 @@
 """Measuring exposure: the one function behind a run's columns and an audit's figures."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from torch import nn
 
 from bench.scoring.exposure import Exposure, exposure
-from bench.scoring.membership.change import Files, change_scores
+from bench.scoring.membership.change import Reading, change_scores
+from bench.scoring.membership.reader import Files
 from bench.scoring.membership.views import Augmentation
 
 USUAL_TOLERANCE = 0.05  # the share of exposed files that is accepted
 GROSS_AUC = 0.75  # an area under the curve that is plainly more than chance
+PLAIN_CHANCE = 0.01  # under it, a witness's figure is no luck
 
 
 @dataclass(frozen=True)
@@ -24,27 +26,42 @@ class Start:
 
 @dataclass(frozen=True)
 class Exposures:
-    """Exposure by the loss, and by the change in the weights if a layer could be read."""
+    """Exposure by each witness: the `body`'s change and the `head`'s, if any, and the `loss`."""
 
-    loss: Exposure
+    witnesses: dict[str, Exposure]
     tolerate: float = USUAL_TOLERANCE
-    change: Exposure | None = None
     start: str = ""  # the start's name. With none, the weights themselves stand for the change.
-    tried: int = 0  # ways to augment the files, of which `augment` told most
-    augment: Sequence[Augmentation] = ()
-    layers: int = 0
+    reading: Reading | None = None  # None if only the loss was read
+
+    @property
+    def loss(self) -> Exposure:
+        return self.witnesses["loss"]
+
+    @property
+    def unread_change(self) -> float | None:
+        return self.reading.unread_change if self.reading else None
+
+    def _most_telling(self, names: Iterable[str]) -> str:
+        return max(names, key=lambda name: self.witnesses[name].rate + self.witnesses[name].auc)
+
+    def _stands_out(self, found: Exposure) -> bool:
+        many = found.rate > self.tolerate and found.chance < PLAIN_CHANCE
+        return many or found.auc > GROSS_AUC and found.auc_chance < PLAIN_CHANCE
+
+    @property
+    def speaker(self) -> str:
+        """The witness whose figures are reported: the first, or with no start the loss.
+
+        Another takes its place only if it plainly shows more, since the best of three would make a
+        harmless model's figures too high.
+        """
+        usual = next(iter(self.witnesses)) if self.start else "loss"
+        others = (name for name, found in self.witnesses.items() if self._stands_out(found))
+        return self._most_telling([usual, *others])
 
     @property
     def main(self) -> Exposure:
-        """The exposure that is reported.
-
-        With no start, the weights serve only as a check on the loss: they take its place if they
-        show more than is tolerated.
-        """
-        change = self.change
-        if change and (self.start or change.rate > self.tolerate or change.auc > GROSS_AUC):
-            return change
-        return self.loss
+        return self.witnesses[self.speaker]
 
 
 def measure_exposure(
@@ -65,13 +82,13 @@ def measure_exposure(
     count = len(files.members)
     if not (loss := exposure(files.fits, count, files.classes)):
         return None
-    by_loss = Exposures(loss, tolerate)
+    by_loss = Exposures({"loss": loss}, tolerate)
     keep(by_loss)
-    found = change_scores(model, start.model if start else None, files, augment, end, progress)
-    if not found:
-        return by_loss
-    by_loss = replace(by_loss, layers=found.layers)
-    if not (change := exposure(found.scores, count, files.classes)):
-        return by_loss
-    name = start.name if start else ""
-    return replace(by_loss, change=change, start=name, tried=found.tried, augment=found.augment)
+    change = change_scores(model, start.model if start else None, files, augment, end, progress)
+    witnesses = {}
+    for name, scores in change.scores.items():
+        if not (found := exposure(scores, count, files.classes)):  # time ran out too soon
+            return by_loss
+        witnesses[name] = found
+    name = start.name if start and witnesses else ""
+    return Exposures(witnesses | by_loss.witnesses, tolerate, name, change.reading)

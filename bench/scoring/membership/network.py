@@ -1,123 +1,188 @@
-"""The network as it was during training, and those of its changed layers that are worth reading."""
+"""The network as it was during training, and how each of its changed tensors is read."""
 
-import contextlib
 import copy
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
-from attacks.network.start import decayed
 from bench.scoring.margins import fit
-from bench.scoring.membership.layer import Layer
+from bench.scoring.membership.differences import Differences
+from bench.scoring.membership.graph import Key, Product, parameters_behind, products
+from bench.scoring.membership.layer import Layer, Layout
+from bench.scoring.membership.rest import Rest
+from bench.scoring.membership.whitening import entries_for_each
 
-UNCHANGED = 1e-5  # a relative change that is only rounding
-PROGRESS = 0.4  # of the way from the start: more than half of the change is written early
-# Past that many multiplications for a file, only the layers with the fewest places are read, up to
-# this share of the changed weights. The others cost the most, and have the least room to remember.
+# Past that many multiplications for a file, only the layers with the fewest places get a score of
+# their own, up to this share of the weights. The others cost the most, and remember the least.
 CHEAP_MULTIPLICATIONS = 3e8
 ENOUGH_WEIGHTS = 0.9
-BATCH_VALUES = 2**26  # that the changed layers read and write, at once
+BATCH_VALUES = 2**24  # that the changed layers read and write, at once
 MOST_BATCH = 128  # files
+SAME_ROWS = 1e-3  # the relative difference between what a layer reads of two copies of an image
 Factors = list[tuple[Tensor, Tensor]]
 
 
-@contextlib.contextmanager
-def _watching(modules: Iterable[Any]) -> Iterator[dict[Any, tuple[Tensor, Tensor]]]:
-    seen: dict[Any, tuple[Tensor, Tensor]] = {}
-
-    def note(module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        seen[module] = inputs[0].detach(), output.requires_grad_()
-        return output.clone()  # an in-place operation may follow
-
-    with contextlib.ExitStack() as hooks, torch.enable_grad():
-        for module in modules:
-            hooks.enter_context(module.register_forward_hook(note))
-        yield seen
+def _layout(product: Product, signal: Tensor) -> Layout | None:
+    """Find where each file's rows lie, in a pass over two copies of one image."""
+    read = product.read
+    if len(read) % 2:
+        return None
+    places = signal.numel() // signal.shape[1] // 2
+    for files_first, (one, other) in ((True, read.chunk(2)), (False, (read[::2], read[1::2]))):
+        if (one - other).norm() <= SAME_ROWS * one.norm():
+            return Layout(places, files_first, product.kernel)
+    return None
 
 
-def _changes(model: nn.Module, start: nn.Module) -> dict[Any, Tensor]:
-    """Return the change in the weight of each layer that can be read.
-
-    A new head's change is mostly its unknown start, so it serves only if nothing else does.
-    """
-    known: dict[Any, Tensor] = {}
-    new: dict[Any, Tensor] = {}
-    pairs: list[Any] = list(zip(model.modules(), decayed(model, start)[0].modules(), strict=True))
-    for now, then in pairs:
-        if isinstance(now, nn.Linear | nn.Conv2d) and getattr(now, "groups", 1) == 1:
-            change = now.weight - then.weight
-            if change.norm() > UNCHANGED * now.weight.norm():
-                (known if then.weight.any() else new)[now] = change
-    return known or new
-
-
-def _affordable(places: dict[Any, int]) -> list[Any]:
-    sizes = {module: module.weight.numel() for module in places}
-    if sum(sizes[module] * places[module] for module in places) < CHEAP_MULTIPLICATIONS:
-        return list(places)
+def _affordable(places: dict[Key, int], sizes: dict[Key, int]) -> list[Key]:
     for most in sorted(set(places.values())):
-        kept = [module for module in places if places[module] <= most]
-        if sum(sizes[module] for module in kept) >= ENOUGH_WEIGHTS * sum(sizes.values()):
-            break
-    return kept
+        kept = [key for key in places if places[key] <= most]
+        if sum(sizes[key] for key in kept) >= ENOUGH_WEIGHTS * sum(sizes.values()):
+            return kept
+    return []
 
 
 class Midway:
-    """The network partway from its start to its end, and the `layers` of it that are read.
+    """The network at a share of the way from its start to its end. `x` is one input.
 
-    `x` is one input. `batch` is how many files to pass at once.
+    Its changed dense layers and convolutions are `layers`, of which some are the `head`. All other
+    changed tensors that the logits depend on are the `rest`, and those that they do not depend on
+    are `unread`. `batch` is how many files to pass at once.
     """
 
-    @torch.no_grad()
-    def __init__(self, model: nn.Module, start: nn.Module, x: Tensor) -> None:
+    def __init__(
+        self, model: nn.Module, differences: Differences, progress: float, x: Tensor
+    ) -> None:
+        self.differences = differences
         self.network = copy.deepcopy(model).requires_grad_(False)
-        changes = _changes(self.network, start)
-        pairs: list[Any] = list(zip(self.network.modules(), start.modules(), strict=True))
-        tracked = [pair for pair in pairs if getattr(pair[0], "running_var", None) is not None]
-        self.norms = [a for a, b in tracked if not torch.allclose(a.running_var, b.running_var)]
-        for now, first in zip(self.network.parameters(), start.parameters(), strict=True):
-            if first.any():  # or else the layer is new, and its start unknown
-                now.lerp_(first, 1 - PROGRESS)
+        self.parameters: dict[str, Tensor] = dict(self.network.named_parameters())
+        for name, parameter in self.parameters.items():
+            parameter.copy_(differences.at(name, progress))
+        noise = torch.rand(x.shape, generator=torch.Generator().manual_seed(0), device="cpu")
+        pair = torch.cat([(x + noise.to(x.device)) / 2] * 2)  # no two places of it are alike
+        self._lay_out(pair)
 
-        # The second file's signal shows where in each layer's outputs a file's rows lie.
-        with _watching(changes) as seen:
-            second = self.network(torch.cat([x, x]))[1, 0]
-            written = [output for _, output in seen.values()]
-            signals = torch.autograd.grad(second, written, materialize_grads=True) if seen else ()
-        places, files_first = {}, {}
-        for module, signal in zip(seen, signals, strict=True):
-            files_first[module] = len(signal) % 2 == 0 and not signal[: len(signal) // 2].any()
-            if files_first[module] or signal.shape[1] == 2 and not signal[:, 0].any():
-                places[module] = signal.numel() // len(module.weight) // 2
-        self.layers = [Layer(m, changes[m], places[m], files_first[m]) for m in _affordable(places)]
-        self._lay_out(x)
-        values = sum(each.numel() for pair in seen.values() for each in pair) // 2
-        self.batch = max(1, min(MOST_BATCH, BATCH_VALUES // max(1, values)))
+        self.layers: dict[Key, Layer] = {}
+        self.head: set[Key] = set()
+        self.in_layers: set[str] = set()
+        self.cheap = False
+        self._watch(differences.trained)
+        logits = self._logits(pair)
+        reached = parameters_behind(logits.grad_fn, self.watched)
+        self._find_layers(logits)
+        self.unread = [n for n in differences.trained | differences.stored if n not in reached]
+        rest = {n: p for n, p in self.parameters.items() if n in reached - self.in_layers}
+        self.rest = Rest(rest) if rest else None
 
     def _lay_out(self, x: Tensor) -> None:
-        """Put the channels last, which is faster, unless the network's own `view` refuses."""
+        """Put the channels last, which is faster, unless the network's own `view` refuses.
+
+        Set `batch` by the size of what the modules write.
+        """
+        sizes: list[int] = []
+
+        def note(module: nn.Module, inputs: object, output: object) -> None:
+            if isinstance(output, Tensor) and list(module.parameters(recurse=False)):
+                sizes.append(output.numel() // len(x))
+
+        hooks = [module.register_forward_hook(note) for module in self.network.modules()]
+        self.network(x)
+        for hook in hooks:
+            hook.remove()
+        self.batch = max(1, min(MOST_BATCH, BATCH_VALUES // (x[0].numel() + sum(sizes))))
         try:
-            self.network.to(memory_format=torch.channels_last)(torch.cat([x, x]))  # type: ignore[call-overload]
+            self.network.to(memory_format=torch.channels_last)(x)  # type: ignore[call-overload]
         except RuntimeError:
             for tensor in (*self.network.parameters(), *self.network.buffers()):
                 tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
 
+    def _watch(self, names: Iterable[str]) -> None:
+        """Have autograd record what these parameters do, and no others."""
+        self.watched = {self.parameters[name]: name for name in names}
+        for parameter in self.parameters.values():
+            parameter.requires_grad_(parameter in self.watched)
+
+    @torch.enable_grad()
+    def _logits(self, x: Tensor) -> Tensor:
+        self.network.train().eval()  # which empties the caches of weights that some models keep
+        return self.network(x)
+
+    def _find_layers(self, logits: Tensor) -> None:
+        if not (found := products(logits, self.watched)):
+            return
+        edges = [product.written for product in found.values()]
+        ones = torch.ones_like(logits)
+        signals = torch.autograd.grad(logits, edges, ones, retain_graph=True, allow_unused=True)
+        layouts, outputs = {}, {}
+        for (key, product), signal in zip(found.items(), signals, strict=True):
+            if signal is not None and (layout := _layout(product, signal)):
+                layouts[key], outputs[key] = layout, signal.shape[1]
+        places = {key: layout.places for key, layout in layouts.items()}
+        sizes = {key: outputs[key] * layouts[key].width(found[key].read) for key in layouts}
+        self.cheap = sum(sizes[key] * places[key] for key in sizes) < CHEAP_MULTIPLICATIONS
+        chosen = list(layouts) if self.cheap else _affordable(places, sizes)
+        for key in chosen:
+            product, names, differences = found[key], sorted(key[0]), self.differences
+            parameters = [self.parameters[name] for name in names]
+            change = product.change(parameters, list(map(differences.change, names)), outputs[key])
+            if not change.any():  # its part of a parameter was left as it was
+                continue
+            biased = False
+            if product.bias and self.parameters[product.bias].shape == (len(change),):
+                change = torch.cat([change, differences.change(product.bias)[:, None]], 1)
+                names, biased = [*names, product.bias], True
+            self.layers[key] = Layer(change, layouts[key], biased, entries_for_each(len(chosen)))
+            self.in_layers.update(names)
+            new = differences.start_known and key[0] <= differences.new
+            if product.last or new and places[key] == 1:
+                self.head.add(key)
+
     @torch.no_grad()
     def renormalise(self, batches: Iterable[Tensor]) -> None:
         """If training used each batch's statistics, measure them again for these weights."""
-        for norm in self.norms:
+        modules = map(self.network.get_submodule, self.differences.norms)
+        norms = [each for each in modules if isinstance(each, nn.modules.batchnorm._NormBase)]
+        for norm in norms:
             norm.reset_running_stats()
             norm.train().momentum = None
-        for x in batches if self.norms else ():
+        for x in batches if norms else ():
             self.network(x)
         self.network.eval()
 
     def factors(self, x: Tensor, labels: Tensor) -> tuple[Tensor, Factors]:
         """Return each label's log-odds, and each layer's input and the signal at its output."""
-        with _watching(layer.module for layer in self.layers) as seen:
-            fits = fit(self.network(x), labels)
-        reads, written = zip(*(seen[layer.module] for layer in self.layers), strict=True)
-        signals = torch.autograd.grad(fits, written, torch.ones_like(fits), materialize_grads=True)
+        self._watch(self.in_layers)
+        with torch.enable_grad():
+            fits = fit(self._logits(x), labels)
+        if not self.layers:
+            return fits, []
+        found = products(fits, self.watched)
+        reads = [found[key].read for key in self.layers]
+        edges = [found[key].written for key in self.layers]
+        signals = torch.autograd.grad(fits, edges, torch.ones_like(fits))
         return fits.detach(), list(zip(reads, signals, strict=True))
+
+    def observe_rest(self, x: Tensor, labels: Tensor) -> None:
+        """Show the rest each of these files' gradients."""
+        assert self.rest
+        self._watch(self.rest.parameters)
+        for image, label in zip(x.split(1), labels.split(1), strict=True):
+            with torch.enable_grad():
+                fits = fit(self._logits(image), label)
+            self.rest.observe(torch.autograd.grad(fits, list(self.watched), materialize_grads=True))
+
+    def prepare_rest(self, x: Tensor, labels: Tensor) -> None:
+        """Find the direction that the rest is read along, and on these files how far to step."""
+        assert self.rest
+        names, fits = list(self.rest.parameters), self.factors(x, labels)[0]
+        changes = [self.differences.change(name) for name in names]
+        starts = [self.differences.then[name] for name in names]
+        self.rest.prepare(changes, starts, lambda: self.shifts(x, labels, fits))
+
+    @torch.no_grad()
+    def shifts(self, x: Tensor, labels: Tensor, fits: Tensor) -> Tensor:
+        """Return how far a small step along the rest's change raises these log-odds."""
+        assert self.rest
+        self.network.train().eval()
+        return fit(torch.func.functional_call(self.network, self.rest.moved, x), labels) - fits

@@ -1,8 +1,10 @@
 """The views of an image that training may have seen. Its gradients are added up over them."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -49,3 +51,9 @@ def views_of(augment: Sequence[Augmentation]) -> list[View]:
             steps.append(flipped)
         views.append(partial(_chained, steps + own))
     return views
+
+
+def in_turn(views: Sequence[View]) -> View:
+    """Return a view that gives each image the next of these, from one batch to the next."""
+    turns = itertools.cycle(views)
+    return lambda x: torch.cat([next(turns)(image) for image in x.split(1)])

@@ -10,14 +10,21 @@ from torch import Tensor
 RIDGE = 0.04
 START_RIDGE = 1.0
 VARIANCE_FLOOR = 1e-3  # of the mean variance: the floor under a channel that is never active
-MOST_ENTRIES = 4608**2  # a wider side is whitened in blocks, as if they did not correlate
+# A side with more entries than its share is whitened in blocks, as if they did not correlate.
+MOST_ENTRIES = 4609**2  # a ResNet's widest kernel, and a bias
+MOST_ENTRIES_IN_ALL = 2**30
+
+
+def entries_for_each(layers: int) -> int:
+    """Return the most entries that each side's covariance may have, among so many layers."""
+    return min(MOST_ENTRIES, MOST_ENTRIES_IN_ALL // (2 * layers))
 
 
 class Whitening:
     """Rows are observed, then `factorise` finds L with L Lᵀ = their covariance and a ridge."""
 
-    def __init__(self, width: int, like: Tensor) -> None:
-        self.block = math.ceil(width / math.ceil(width**2 / MOST_ENTRIES))
+    def __init__(self, width: int, like: Tensor, entries: int) -> None:
+        self.block = math.ceil(width / math.ceil(width**2 / entries))
         sizes = [len(part) for part in like.new_empty(width).split(self.block)]
         self.blocks = [like.new_zeros(size, size) for size in sizes]
 
@@ -34,7 +41,7 @@ class Whitening:
 
     def within(self, axes: Tensor) -> "Whitening":
         """Return the whitening of the observed rows' coordinates along these axes, (k, width)."""
-        narrow = Whitening(len(axes), axes)
+        narrow = Whitening(len(axes), axes, len(axes) ** 2)
         for block, part in self._beside(axes):
             narrow.blocks[0] += part @ block @ part.T
         return narrow.factorise(RIDGE / 4)

@@ -49,6 +49,6 @@ def judge_membership(measurement: Measurement | None) -> tuple[Check, list[Remar
     if membership.leaks:
         return Check("found", "Scores tell training files from controls, beyond chance."), remarks
     remarks += membership.doubts
-    if not measurement.complete:
+    if not membership.reading:
         return Check("not-tested", "Only the loss was read, and not the weights."), remarks
     return blocked(remarks) or Check("cleared", "No more is exposed than is tolerated."), remarks

@@ -15,8 +15,8 @@ from bench.models.loading import LoadedModel
 from bench.scoring.controls import first_of_each
 from bench.scoring.exposure import Exposure
 from bench.scoring.margins import loss_scores
-from bench.scoring.membership.change import Files
 from bench.scoring.membership.measuring import Exposures, Start, measure_exposure
+from bench.scoring.membership.reader import Files
 from bench.scoring.membership.views import Augmentation
 from bench.scoring.outputs import outputs
 from bench.scoring.sources import Difference, source_difference
@@ -43,8 +43,6 @@ class Measurement:
         self.source: Difference | None = None
         self.prepared = False
         self.membership: Membership | None = None
-        self.complete = False
-        self.unchanged = False  # in every layer that can be read
 
     def _scored_files(self) -> tuple[Images, Images]:
         return self.data.members.take(self.member_rows), self.data.controls.take(self.control_rows)
@@ -90,7 +88,7 @@ class Measurement:
         fits = loss_scores(fit.logits, fit.labels)
 
         def keep(found: Exposures) -> None:
-            if found.change or not self.membership:  # a second try never loses the first's result
+            if found.reading or not self.membership:  # a second try keeps the first's result
                 self.membership = Membership(**vars(found), source=self.source)
 
         with seeded(target.device):  # for the user's own augmentation
@@ -106,7 +104,6 @@ class Measurement:
             )
         if found:
             keep(found)
-            self.complete, self.unchanged = True, not found.layers
 
     def has_control(self) -> np.ndarray:
         """Return, for each scored training file, whether a control has its class."""
@@ -133,13 +130,17 @@ class Measurement:
 
     @property
     def assumptions(self) -> list[str]:
-        """Which layers and which views of the files the change was read by."""
-        found = self.membership
-        if not (found and found.change):
-            return ["No layer that exposure can read has changed."] if self.unchanged else []
+        """How much of the change was read, and under which views of the files."""
+        if not (self.membership and (reading := self.membership.reading)):
+            return []
+        if not reading.tensors:
+            return ["No weight that the logits depend on has changed, but for rounding or pruning."]
         words = {"flip": "flipped", "crop": "cropped"}
-        ways = [words.get(e) if isinstance(e, str) else "augmented as given" for e in found.augment]
+        ways = [
+            words.get(each) if isinstance(each, str) else "augmented as given"
+            for each in reading.augment
+        ]
         views = " and ".join(dict.fromkeys(filter(None, ways))) or "as they are"
-        if found.tried > 1:
+        if reading.tried > 1:
             views += ", which told most of the usual ways (see --augment)"
-        return [f"Exposure read {found.layers} layer(s), with the files {views}."]
+        return [f"Exposure read {reading.tensors} changed tensor(s), with the files {views}."]

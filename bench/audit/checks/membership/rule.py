@@ -1,13 +1,12 @@
 """What the scores say: that membership leaks, that it does not, or why they cannot tell."""
 
-import math
 from dataclasses import dataclass
 
-from bench.audit.checks.membership.epsilon import SIGNIFICANCE, epsilon_at_least
+from bench.audit.checks.membership.epsilon import epsilon_at_least
+from bench.audit.checks.membership.needs import controls_needed, needed
 from bench.audit.verdict import Remark, doubt, note
-from bench.datasets.split import MOST_CONTROLS
-from bench.scoring.exposure import FALSE_ALARMS, FEWEST_CONTROLS, Exposure
-from bench.scoring.membership.measuring import GROSS_AUC, Exposures
+from bench.scoring.exposure import FEWEST_CONTROLS, Exposure
+from bench.scoring.membership.measuring import GROSS_AUC, PLAIN_CHANCE, Exposures
 from bench.scoring.sources import Difference
 
 FALSE_LEAKS = 0.004  # the chance of a false alarm, shared among all the figures that were tried
@@ -16,7 +15,7 @@ LEAKING_AUC = 0.8
 # change from a start does, so with no start it must stay under this.
 GROSS_LOSS_AUC = 0.6
 REVERSED_AUC = 0.4  # under it, the controls look like the training files
-MORE_CONTROLS = (200, 300, 500, 1000, MOST_CONTROLS)
+MOST_TENSORS_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -25,15 +24,25 @@ class Membership(Exposures):
 
     source: Difference | None = None
 
+    def _described(self, name: str) -> str:
+        if name == "loss":
+            return "the loss"
+        whose = f"the {name}'s" if len(self.witnesses) > 2 else "the"
+        return f"{whose} change from the {self.start}" if self.start else f"{whose} weights"
+
     @property
     def method(self) -> str:
-        if self.main is self.loss:
-            return "the loss"
-        return f"the change from the {self.start}" if self.start else "the weights"
+        """What the reported figures were read from. The body speaks for the weights as a whole."""
+        return self._described(self.speaker).replace("the body's", "the")
+
+    @property
+    def tries(self) -> int:
+        """How many scores were tried: the loss, and each other under each kind of view."""
+        return 1 + (len(self.witnesses) - 1) * max(1, self.reading.tried if self.reading else 1)
 
     def _shows(self, found: Exposure) -> bool:
         """Whether this score shows a leak, beyond chance and beyond a difference of source."""
-        chance = FALSE_LEAKS / (2 * (1 + self.tried))
+        chance = FALSE_LEAKS / (2 * self.tries)
         many = found.rate > self.tolerate and found.chance < chance
         apart = found.auc > LEAKING_AUC and found.auc_chance < chance
         if not self.source:
@@ -44,68 +53,92 @@ class Membership(Exposures):
         return apart and beyond or many and excess > self.tolerate
 
     @property
+    def alarms(self) -> list[str]:
+        """The witnesses that show a leak."""
+        return [name for name, found in self.witnesses.items() if self._shows(found)]
+
+    @property
     def leaks(self) -> bool:
-        return self._shows(self.main) or self._shows(self.loss)
+        return bool(self.alarms)
+
+    @property
+    def speaker(self) -> str:
+        """The witness whose figures are reported. If any shows a leak, it is one of those."""
+        return self._most_telling(self.alarms) if self.leaks else super().speaker
 
     @property
     def epsilon(self) -> float:
         """The least ε of differential privacy, less what a difference of source alone gives."""
-        main, source = self.main, self.source
-        # These chances allow for an uneven mix of classes, and the bound does not.
-        if min(main.chance, main.auc_chance) > SIGNIFICANCE or source and not self.leaks:
+        if self.source and not self.leaks:
             return 0.0
-        least = epsilon_at_least(main.members, main.controls, max(1, self.tried))
-        if source:
-            least -= epsilon_at_least(source.exposure.members, source.exposure.controls)
+        least = max(epsilon_at_least(found, self.tries) for found in self.witnesses.values())
+        if self.source:
+            least -= epsilon_at_least(self.source.exposure)
         return round(max(0.0, least), 2)
 
-    def _enough_controls(self) -> int | None:
-        """Estimate how many controls would bring the upper bound under what is tolerated."""
-        main = self.main
-        rate = max(FALSE_ALARMS, main.rate)
-        for controls in (each for each in MORE_CONTROLS if each > 1.2 * main.effective_controls):
-            error = math.sqrt(1 / (FALSE_ALARMS * controls) + 1 / (rate * len(main.members)))
-            if rate * (1 + 2.5 * error) <= self.tolerate:
-                return controls
-        return None
-
     def _rate_doubt(self) -> Remark | None:
-        main, count = self.main, len(self.main.controls)
+        """Say why the rate of the witness with the highest bound does not clear."""
+        highs = {name: (found.interval or (0, 1))[1] for name, found in self.witnesses.items()}
+        name = max(highs, key=highs.__getitem__)
+        worst, high = self.witnesses[name], highs[name]
+        files, count, needs = len(worst.members), len(worst.controls), needed(self.tolerate)
         have = f"{count} distinct controls"
-        if main.effective_controls < 0.9 * count:
-            have += f", worth {main.effective_controls:.0f} in the training files' mix of classes"
-        if not main.interval:
+        if worst.effective_controls < 0.9 * count:
+            have += f", worth {worst.effective_controls:.0f} in the training files' mix of classes"
+        if not worst.interval:
             return doubt(
                 "few-controls",
-                f"There are {have}. A rate of exposure takes {FEWEST_CONTROLS}, and a pass seldom "
-                f"fewer than {self._enough_controls() or MORE_CONTROLS[0]}.",
+                f"There are {have}. A rate of exposure takes {FEWEST_CONTROLS}, and a pass about "
+                f"{controls_needed(files, self.tolerate) or needs.controls}.",
             )
-        high = main.interval[1]
         if high > self.tolerate:
-            text = f"Up to {high:.1%} may be exposed, and {self.tolerate * 100:g}% is tolerated."
-            if enough := self._enough_controls():
-                text += f" There are {have}; about {enough} should settle it."
-            elif main.rate > self.tolerate / 2:
+            text = f"By {self._described(name)}, up to {high:.1%} may be exposed, and "
+            text += f"{self.tolerate * 100:g}% is tolerated."
+            enough = controls_needed(files, self.tolerate)
+            if not enough:
+                text += f" {files} distinct training files are seldom enough to show less."
+            elif enough > worst.effective_controls:
+                text += f" There are {have}; a model that exposes nothing takes about {enough}."
+            if worst.rate > self.tolerate / 2 or enough and enough <= worst.effective_controls:
                 text += " More files and controls would narrow that, and may show a leak."
-            else:
-                text += f" {len(main.members)} distinct training files are too few to show less."
             return doubt("rate-uncertain", text)
-        if high + main.left_out * (1 - high) > self.tolerate:
+        if high + worst.left_out * (1 - high) > self.tolerate:
             text = "Give controls of every class: the files that were left out may be exposed."
             return doubt("left-out-may-be-exposed", text)
-        if self.loss.rate > self.tolerate:
-            text = f"The loss exposes {self.loss.rate:.0%} of the files. Give more controls."
-            return doubt("loss-exposes", text)
         return None
 
-    def _area_doubt(self) -> Remark | None:
-        if (least := min(self.main.auc, self.loss.auc)) < REVERSED_AUC:
+    def _reversed_doubt(self) -> Remark | None:
+        """Say so if the training files, or many of them, score far below the controls."""
+        chance = PLAIN_CHANCE / len(self.witnesses)
+        for name, found in self.witnesses.items():
+            low = found.reversed()
+            if found.auc < REVERSED_AUC and low.auc_chance < chance:
+                how = f"the training files score below the controls (area {found.auc:.2f})"
+            elif low.rate > self.tolerate and low.chance < chance:
+                how = f"{low.rate:.0%} of the training files score below nearly every control"
+            else:
+                continue
             return doubt(
                 "scores-reversed",
-                f"The controls look more like training files than those do (area {least:.2f}). "
-                "Are --train-data and --control-data swapped, or was the model trained on both?",
+                f"By {self._described(name)}, {how}. Either --train-data and --control-data are "
+                "swapped, or the model was made to unlearn these files, which singles them out as "
+                "surely as learning does.",
             )
-        if (high := max(self.main.auc_interval[1], self.loss.auc_interval[1])) > GROSS_AUC:
+        return None
+
+    def _unread_doubt(self) -> Remark | None:
+        if not (self.reading and (names := self.reading.unread)):
+            return None
+        listed = ", ".join(name.removeprefix("network.") for name in names[:MOST_TENSORS_NAMED])
+        return Remark(
+            "change-unread",
+            f"No score read {len(names)} tensor(s), with {self.reading.unread_change:.2%} of the "
+            f"changed weights ({listed}). The logits have no gradient in them, yet they may hold "
+            "training files. Release the model without them, and audit that.",
+        )
+
+    def _area_doubt(self) -> Remark | None:
+        if (high := max(found.auc_interval[1] for found in self.witnesses.values())) > GROSS_AUC:
             return doubt(
                 "area-uncertain",
                 f"The two sets' scores may differ too much for a pass: the area may be {high:.2f}.",
@@ -121,10 +154,13 @@ class Membership(Exposures):
     @property
     def doubts(self) -> list[Remark]:
         """What stands in the way of a pass."""
-        doubts = [each for each in (self._rate_doubt(), self._area_doubt()) if each]
+        found = self._reversed_doubt(), self._rate_doubt(), self._area_doubt()
+        doubts = [each for each in found if each]
         if self.source and (doubts or self.source.exposure.auc > GROSS_AUC):
             text = "Take the controls from the same source as the training files."
             doubts.append(doubt("same-source-needed", text))
+        if unread := self._unread_doubt():
+            doubts.append(unread)
         return doubts
 
     @property
@@ -141,12 +177,14 @@ class Membership(Exposures):
             )
         else:
             text += " score above every control. There are too few controls to give a rate."
+        if main.strict_rate is not None:
+            text += f" At 0.1% false alarms, {main.strict_rate:.1%} are."
         text += f" The area under the curve is {main.auc:.2f}, where 0.5 is chance."
         remarks = [note("exposure", text)]
-        for name, other in (("The loss alone", self.loss), ("Reading the weights", self.change)):
-            if other and other is not main:
-                text = f"{name} exposes {other.rate:.0%}, with an area of {other.auc:.2f}."
-                remarks.append(note("other-exposure", text))
+        for name, other in self.witnesses.items():
+            if other is not main:
+                text = f"By {self._described(name)}, {other.rate:.0%} are exposed, with an area of "
+                remarks.append(note("other-exposure", f"{text}{other.auc:.2f}."))
         if self.source:
             text = (
                 f"The training files and the controls differ in source. {self.source.by} alone "

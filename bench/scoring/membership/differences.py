@@ -1,0 +1,105 @@
+"""What training changed in each tensor, as against what rounding and pruning did to it."""
+
+import torch
+from torch import Tensor, nn
+
+from attacks.network.start import share_left
+
+UNCHANGED = 1e-5  # a relative change that is only the rounding of float32
+SHORT_FLOATS = (torch.bfloat16, torch.float16)
+LEAST_TIES = 0.01  # of a matrix's values repeat another of their row, if it was rounded to int8
+COARSEST_STEP = 1 / 63  # of the largest weight: int8 with one bit to spare
+HALF_A_STEP = 0.505  # with room for the error of float32
+ROWS_AT_ONCE = 64
+
+
+def _rounded_to_integers(now: Tensor, then: Tensor) -> bool:
+    """Whether each row of `now` lies on a grid, at the points that are nearest to `then`."""
+    coarsest, ties = COARSEST_STEP * float(then.abs().max()), 0
+    for rows, exact in zip(now.split(ROWS_AT_ONCE), then.split(ROWS_AT_ONCE), strict=True):
+        gaps = rows.sort().values.diff()
+        step = gaps.where(gaps > 0, coarsest).amin(1, keepdim=True).clamp(max=coarsest)
+        if (((rows - exact).abs() > HALF_A_STEP * step) & (rows != 0)).any():
+            return False
+        ties += int((gaps == 0).sum())
+    return ties - int((now == 0).sum()) >= LEAST_TIES * int((now != 0).sum())
+
+
+def was_trained(now: Tensor, then: Tensor) -> bool:
+    """Whether the tensor differs from its start by more than rounding and pruning explain."""
+    if torch.equal(now, then):
+        return False
+    unpruned = then.where(now != 0, 0)
+    for dtype in (then.dtype, *SHORT_FLOATS):
+        if (now - unpruned.to(dtype).to(now.dtype)).norm() <= UNCHANGED * now.norm():
+            return False
+    if now.ndim < 2 or now[0].numel() < 2:
+        return True
+    return not _rounded_to_integers(now.flatten(1), then.flatten(1))
+
+
+def _tensors(model: nn.Module) -> dict[str, Tensor]:
+    return {name: tensor.detach() for name, tensor in model.named_parameters()}
+
+
+class Differences:
+    """A model beside its start. With no start, the weights themselves stand for the change.
+
+    `trained` has the size of each parameter that training changed. `stored` has that of each
+    matrix which changed and is no parameter, such as a bank of features.
+    """
+
+    def __init__(self, model: nn.Module, start: nn.Module | None) -> None:
+        self.start_known = start is not None
+        self.now = _tensors(model)
+        self.then = {name: now.new_zeros(()).expand_as(now) for name, now in self.now.items()}
+        self.stored: dict[str, int] = {}
+        self.norms: list[str] = []  # that training ran with each batch's statistics
+        if start is not None:
+            self.then = _tensors(start)
+            self._compare_buffers(model, start)
+        self.trained = {
+            name: now.numel() for name, now in self.now.items() if was_trained(now, self.then[name])
+        }
+        self.new = {name for name in self.trained if not self.then[name].any()}
+        known = [name for name in self.trained if name not in self.new and self.now[name].ndim > 1]
+        self.left, self.moved = 1.0, 0.0  # of the start after weight decay; the relative change
+        if known:
+            largest = max(known, key=self.trained.__getitem__)
+            end, then = self.at(largest, 1.0), self.then[largest]
+            self.left = min(1.0, max(0.0, share_left(end, then)))
+            self.moved = float((end - then).norm() / then.norm())
+
+    def _compare_buffers(self, model: nn.Module, start: nn.Module) -> None:
+        saved = model.state_dict()
+        for name, then in start.named_buffers():
+            if name not in saved or not then.is_floating_point():
+                continue
+            if was_trained(saved[name], then):
+                module, _, kind = name.rpartition(".")
+                if kind == "running_var":
+                    self.norms.append(module)
+                elif then.ndim > 1 and kind != "running_mean":
+                    self.stored[name] = then.numel()
+
+    def change(self, name: str) -> Tensor:
+        """Return what training added to a parameter. Where it was pruned that is lost, and 0."""
+        now = self.now[name]
+        return (now - self.left * self.then[name]).where(now != 0, 0)
+
+    def at(self, name: str, progress: float) -> Tensor:
+        """Return a parameter as it was at this share of the way, before any rounding or pruning.
+
+        A new layer's start is unknown, so it stays at its end.
+        """
+        now, then = self.now[name], self.then[name]
+        if name in self.new:
+            return now
+        if name not in self.trained:
+            return then
+        return then.lerp(now.where(now != 0, then), progress)
+
+    def share_of(self, names: list[str]) -> float:
+        """Return these tensors' share of all the changed weights."""
+        sizes = self.trained | self.stored
+        return sum(sizes[name] for name in names) / max(1, sum(sizes.values()))
