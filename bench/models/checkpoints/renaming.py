@@ -39,8 +39,10 @@ def converted_by_timm(model: nn.Module, state: State) -> State:
     inside = {key: tensor.detach() for key, tensor in state.items() if not key.startswith("/")}
     sources = {key: t.requires_grad_() for key, t in inside.items() if t.is_floating_point()}
     arguments = ({key: tensor.clone() for key, tensor in inside.items()}, model)
+    takes = inspect.signature(convert).parameters
+    options = {"adapt_layer_scale": True} if "adapt_layer_scale" in takes else {}  # as for DeiT III
     try:
-        results = convert(*arguments[: len(inspect.signature(convert).parameters)])
+        results = convert(*arguments[: len(takes)], **options)
         made = [tensor for tensor in results.values() if tensor.requires_grad]
         total = torch.stack([tensor.sum() for tensor in made]).sum()
         slopes = torch.autograd.grad(total, list(sources.values()), allow_unused=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 from bench.models.checkpoints.reading import State
 
 POSITIONS = re.compile(r"pos(ition|itional)?_?embed", re.IGNORECASE)
-MOST_TENSORS = 3  # whose shapes are asked for the side
+MOST_SIDES = 6  # that are worth a try
 MOST_EXTRA_TOKENS = 8  # a class token, and registers
 MOST_ENLARGED = 4
 RESAMPLINGS = (
@@ -31,7 +31,7 @@ def likely_sides(own: State, state: State, side: int) -> list[int]:
         if ours != theirs and min(ours, theirs) > 1
     ]
     grids = []  # the patches along a side, now and in the state
-    for ours, theirs in list(dict.fromkeys(lengths))[:MOST_TENSORS]:
+    for ours, theirs in dict.fromkeys(lengths):
         grid = math.isqrt(ours)
         extra = ours - grid**2
         if extra <= MOST_EXTRA_TOKENS and theirs > extra:
@@ -40,7 +40,7 @@ def likely_sides(own: State, state: State, side: int) -> list[int]:
             grids.append(((grid + 1) // 2, (other + 1) // 2))  # for each offset between two
         grids.append((ours, theirs))  # for each row of patches
     sides = (side // ours * theirs for ours, theirs in grids if side % ours == 0)
-    return [each for each in dict.fromkeys(sides) if each <= MOST_ENLARGED * side]
+    return [each for each in dict.fromkeys(sides) if each <= MOST_ENLARGED * side][:MOST_SIDES]
 
 
 def _resampled(tuned: Tensor, base: Tensor) -> Tensor | None:

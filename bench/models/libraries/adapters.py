@@ -86,7 +86,8 @@ def parted(path: Path, state: State, settings: Settings) -> tuple[State, State]:
             adapter[key] = tensor
         elif ".original_module." not in key:
             plain[WRAPPED.sub("", key)] = tensor
-    return adapter, plain
+    shared = tuple(key.removeprefix("base_model") for key in adapter if not mark.search(key))
+    return adapter, {key: tensor for key, tensor in plain.items() if not key.endswith(shared)}
 
 
 def with_saved_layers(path: Path, base: Network, plain: State, settings: Settings) -> Network:
@@ -160,7 +161,9 @@ def _safe_settings(path: Path, settings: Settings, whole: bool) -> Settings:
             f"{path} is a LoRA that began by {start}, which changed its base in a way that cannot "
             f"be repeated. Save it merged: {SAVE_MERGED}"
         )
-    unset = dict.fromkeys(("auto_mapping", "base_model_name_or_path", "task_type"))
+    unset = dict.fromkeys(
+        ("auto_mapping", "base_model_name_or_path", "task_type", "inference_mode")
+    )
     return {k: v for k, v in settings.items() if k != "runtime_config"} | unset
 
 
@@ -189,7 +192,9 @@ def merged(
         config = peft.PeftConfig.from_peft_type(**_retargeted(settings, layers))
         adapted = peft.get_peft_model(network.module, config)
         report = peft.set_peft_model_state_dict(adapted, state | {k: adapter[k] for k in shared})
-        if unfit := [*report.unexpected_keys, *(k for k in report.missing_keys if ".default" in k)]:
+        trained = {key for key, tensor in adapted.named_parameters() if tensor.requires_grad}
+        lacking = [key for key in report.missing_keys if key in trained and mark.search(key)]
+        if unfit := [*report.unexpected_keys, *lacking]:
             raise InputError(f"the adapter does not fit its base: {', '.join(unfit[:3])}")
         module = adapted.eval().merge_and_unload()
     note = f"The {config.peft_type.value} adapter was merged into its base."
