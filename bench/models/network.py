@@ -6,8 +6,18 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from bench.datasets.labels import Task
-from bench.models.checkpoints.weight_sets import WeightSets
 from bench.models.preprocessing import Preprocessor
+
+Shape = tuple[int, ...] | None  # of what a network itself reads, if that is known
+
+
+@dataclass(frozen=True)
+class WeightSets:
+    """Which of a file's sets of weights was read, and which others it holds."""
+
+    key: str = ""
+    other_keys: list[str] = field(default_factory=list)  # each is a value for --key
+    unnamed: list[str] = field(default_factory=list)  # places with weights that --key cannot load
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor
 
 from bench.datasets.formats import refuse_foreign
 from bench.datasets.numbering import natural_key
@@ -20,9 +19,9 @@ from bench.errors import InputError, describe
 from bench.limits import MAX_AUDIT_PARAMETERS, MAX_CHECKPOINT_BYTES
 from bench.models.checkpoints.formats import refuse_other_formats
 from bench.models.checkpoints.pickles import Inert, load_pickle
-from bench.models.checkpoints.weight_sets import WeightSets, choose_weights, walk
+from bench.models.checkpoints.weight_sets import State, choose_weights, walk
+from bench.models.network import WeightSets
 
-State = dict[str, Tensor]
 USUAL_FILES = (
     "model.safetensors",
     "adapter_model.safetensors",

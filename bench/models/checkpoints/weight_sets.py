@@ -3,7 +3,6 @@
 import argparse
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from torch import Tensor
 from bench.errors import InputError, unknown
 from bench.models.checkpoints.formats import SAFE_LINE
 from bench.models.checkpoints.pickles import Inert
+from bench.models.network import WeightSets
 
 State = dict[str, Tensor]
 Place = tuple[str, ...]
@@ -23,15 +23,6 @@ OPTIMISER = re.compile(r"optim|^opt(_|$)", re.I)
 COPY_IN_OPTIMISER = re.compile(r"(?<![a-z])(ema|swa|shadow|slow|ax|z)(?![a-z])", re.I)
 PACKED = "_packed_params._packed_params"
 DEEPEST = 4
-
-
-@dataclass(frozen=True)
-class WeightSets:
-    """Which of a file's sets of weights was read, and which others it holds."""
-
-    key: str = ""
-    other_keys: list[str] = field(default_factory=list)  # each is a value for --key
-    unnamed: list[str] = field(default_factory=list)  # places with weights that --key cannot load
 
 
 def _items(value: object) -> list[tuple[str, Any]]:

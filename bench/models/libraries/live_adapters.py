@@ -46,8 +46,9 @@ def base_copy(module: nn.Module) -> nn.Module | None:
             split = SPLITTING_STARTS.match(str(getattr(config, "init_lora_weights", "")))
             if split or getattr(config, "bias", "none") != "none":
                 return None
-    own = dict(module.named_parameters())
     memo: dict[int, Any] = {}
     base = _replaced(copy.deepcopy(module, memo).cpu().float(), _unloaded)
-    trained = {id(memo[id(parameter)]) for parameter in own.values() if parameter.requires_grad}
+    trained = {
+        id(memo[id(parameter)]) for parameter in module.parameters() if parameter.requires_grad
+    }
     return None if any(id(parameter) in trained for parameter in base.parameters()) else base

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from bench.errors import InputError, describe, unknown
 from bench.models.checkpoints.reading import State, check_parameters
 from bench.models.libraries.timm_options import Options, options_shown, sketch_of
-from bench.models.network import Network
+from bench.models.network import Network, Shape
 from bench.models.preprocessing import Preprocessor, Process, Sides
 from bench.models.user_code import from_file, names_code
 from victims.architectures.names import known_to_timm, pretrained_in_timm
@@ -17,7 +17,6 @@ from victims.architectures.names import known_to_timm, pretrained_in_timm
 ZOOS = ("timm:", "torchvision:")
 DATA_KEYS = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
 LOADING_OPTIONS = ("checkpoint", "pretrained", "cache_dir", "device")  # they build nothing
-Shape = tuple[int, ...] | None  # of what the network itself reads, if that is known
 
 
 def builder_options(stored: Any) -> Options:

@@ -10,10 +10,9 @@ import torch
 
 from bench.errors import InputError, describe
 from bench.models.checkpoints.reading import check_file, check_parameters
-from bench.models.network import Network
+from bench.models.network import Network, Shape
 from bench.models.onnx.graph import Graph, Step
 
-Shape = tuple[int, ...] | None
 SQUASHING = ("Softmax", "LogSoftmax", "Sigmoid")
 REPACKING = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear", "ZipMap")
 RESHAPING = ("Reshape", "Flatten", "Squeeze")
