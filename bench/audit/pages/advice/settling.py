@@ -11,7 +11,7 @@ from bench.audit.request import AuditRequest, is_public
 from bench.audit.result import AuditResult
 from bench.audit.spelling import as_a_call, as_a_command
 
-FILES = {"train_data": "TRAINING_FILES", "control_data": "UNSEEN_FILES"}
+FILES: dict[str, Any] = {"train_data": "TRAINING_FILES", "control_data": "UNSEEN_FILES"}
 GATE = "--fail-on leaks --fail-on suspect --fail-on inconclusive"
 CAPITALS = "Put your own values in the place of any capitals."
 SAVE_ALONE = Step(
@@ -84,13 +84,16 @@ def _accept(most: float, request: AuditRequest) -> Step:
 
 
 def _audit_again(codes: set[str], request: AuditRequest) -> Step:
-    words = []
+    words, changed = [], {}
     for phrase, options, answered in CHANGES:
         if codes & answered:
             words.append(phrase)
-            request = replace(request, **options)
+            changed |= options
     how = ", and ".join(words) or "once the causes of this verdict are removed"
-    return Step(f"Audit again, {how}.", CAPITALS, audit_code(request))
+    text = "The other options stay as they were."
+    if any(str(value).isupper() for value in changed.values()):
+        text = CAPITALS
+    return Step(f"Audit again, {how}.", text, audit_code(replace(request, **changed)))
 
 
 def to_settle(result: AuditResult, request: AuditRequest) -> list[Step]:
