@@ -32,6 +32,15 @@ class ClassExposure(BaseModel):
     exposed: int
 
 
+class Witness(BaseModel):
+    """One score of membership: its exposed share, its area, and whether it shows a leak."""
+
+    rate: float | None
+    interval: Pair | None
+    auc: float
+    alarm: bool
+
+
 class AuditResult(BaseModel):
     """The verdict, its grounds and its figures. A field that was never set is not written.
 
@@ -101,7 +110,10 @@ class AuditResult(BaseModel):
     exposed: int | None = None
     exposure_rate: float | None = None
     exposure_interval: Pair | None = None
+    exposure_strict_rate: float | None = None  # at 0.1% false alarms
     exposure_auc: float | None = None
+    witnesses: dict[str, Witness] = {}
+    unread_change: float | None = None  # the share of the changed weights that no score read
     epsilon_at_least: float | None = None
     loss_exposed: int | None = None
     loss_exposure_rate: float | None = None

@@ -22,7 +22,7 @@ from bench.audit.checks.pictures.matching import matching_seconds, recoveries
 from bench.audit.checks.untrained import is_untrained
 from bench.audit.conclusion import Audit, conclude
 from bench.audit.folder import claimed
-from bench.audit.pages.terminal import print_result
+from bench.audit.pages.terminal import print_forecast, print_result
 from bench.audit.request import AuditRequest
 from bench.audit.spelling import as_a_call
 from bench.audit.stages import OutOfTime, Progress, Stages
@@ -59,6 +59,7 @@ class _Auditor:
         self, request: AuditRequest, model: LoadedModel, augment: list[Any], end: float
     ) -> None:
         self.request, self.model, self.augment = request, model, on_batches(augment, model)
+        self.tolerate = request.tolerate or USUAL_TOLERANCE
         self.evidence = Evidence(with_files=bool(request.train_data))
         self.stages = Stages(end, request.quiet, self.evidence.unfinished)
 
@@ -92,8 +93,7 @@ class _Auditor:
 
     def _check_fit(self, end: float) -> None:
         assert self.evidence.data
-        tolerate = self.request.tolerate or USUAL_TOLERANCE
-        measurement = Measurement(self.model, self.evidence.data, tolerate)
+        measurement = Measurement(self.model, self.evidence.data, self.tolerate)
         self.evidence.measurement = measurement
         self.stages.run("checking the model's fit", end, partial(measurement.prepare, end))
         if measurement.fit and measurement.fit.misfit and not self.request.quiet:
@@ -141,6 +141,8 @@ class _Auditor:
         evidence, stages, attacks_end = self.evidence, self.stages, self.stages.end
         if evidence.with_files:
             stages.run("reading the files", stages.end, self._read_files)
+        if not self.request.quiet and (evidence.data or not evidence.with_files):
+            print_forecast(evidence.data, self.tolerate)
         if evidence.data or not attacks or any(isinstance(each, Auto) for _, each in attacks):
             stages.run("looking for the start", stages.after(SURVEY_SHARE), self._survey)
         target = self.model.target

@@ -64,7 +64,11 @@ def blocked(remarks: Sequence[Remark]) -> Check | None:
     """Return the check as not tested, if one of its remarks blocks a pass."""
     for remark in remarks:
         if remark.blocks_pass:
-            why = f"See the remark {remark.code!r}." if remark.private else remark.text
+            why = (
+                f"The full report's reasons say why ({remark.code})."
+                if remark.private
+                else remark.text
+            )
             return Check("not-tested", why)
     return None
 

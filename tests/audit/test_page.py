@@ -129,12 +129,16 @@ def facts_in(folder):
 def test_files_at_chance_are_not_listed_as_leaks(audits):
     facts, page = facts_in(audits / "after"), (audits / "after/report.html").read_text()
     assert facts["verdict"] == "inconclusive" and facts["epsilon_at_least"] == 0
-    assert facts["exposed"] and "not cleared to ship" in page and "/scan" not in page
+    assert "not cleared to ship" in page and "/scan" not in page
+    facts, page = facts_in(audits / "nothing-found"), audits / "nothing-found/report.html"
+    assert facts["exposed"] and "scans.npz[" not in page.read_text()
 
 
 def test_the_curve_and_the_classes_agree_with_the_rate(audits):
     facts = facts_in(audits / "before")
     assert dict(facts["exposure_curve"])[0.01] == pytest.approx(facts["exposure_rate"], abs=1e-5)
+    alarmed = [each["rate"] for each in facts["witnesses"].values() if each["alarm"]]
+    assert facts["exposure_rate"] in alarmed and facts["unread_change"] == 0
     exposed = sum(row["exposed"] for row in facts["exposure_by_class"].values())
     assert exposed / facts["exposure_files"] == pytest.approx(facts["exposure_rate"])
 
@@ -245,6 +249,7 @@ def test_names_go_only_to_a_terminal_and_cannot_forge_a_verdict(audits, cli, tmp
     flags += ["--input-shape", "1x28x28", "--augment", "none", "--out", "out"]
     piped = cli("audit", audits / "model-before.pt", *flags)[1]
     assert "Verdict: leaks" in piped and "1 file(s) were not read" in piped
+    assert piped.index("too few for a pass") < piped.index("looking for the start")
     assert "scan" not in piped and "patient" not in piped
     monkeypatch.delenv("CI", raising=False)
     for stream in (sys.stdout, sys.stderr):

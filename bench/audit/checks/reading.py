@@ -7,8 +7,8 @@ from bench.models.data.owner_data import OwnerData, describe_sample
 
 FIT_UNCHECKED = (
     "Nothing shows that the model was read right: with a wrong --mean, --std or --transform, a "
-    "leak would be missed. Give the training files' labels, as class folders or an array, so that "
-    "the model's fit can be checked."
+    "leak would be missed. Give the training files' labels, as class folders, an array or a table, "
+    "so that the model's fit can be checked."
 )
 
 GIVES_EMBEDDINGS = (
@@ -24,7 +24,7 @@ def _on_unread(data: OwnerData, membership: Membership | None) -> Remark:
     text = f"{unread} training file(s) could not be read, {share:.1%} of all: {data.unread_causes}."
     if not membership:
         return doubt("files-unread", text)
-    most = membership.main.interval[1] if membership.main.interval else 1.0
+    most = max((found.interval or (0, 1))[1] for found in membership.witnesses.values())
     unscored = share + (1 - share) * membership.main.left_out
     if unscored + (1 - unscored) * most <= membership.tolerate:
         return note("files-unread", f"{text} Even if all are exposed, that is tolerated.")

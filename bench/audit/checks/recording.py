@@ -5,7 +5,7 @@ import numpy as np
 from bench.audit.checks.evidence import Evidence
 from bench.audit.checks.membership.measuring import Measurement
 from bench.audit.checks.pictures.matching import Recovery
-from bench.audit.result import AuditResult, ClassExposure
+from bench.audit.result import AuditResult, ClassExposure, Witness
 from bench.errors import printable
 from bench.models.data.fit import LabelFit
 from bench.models.data.owner_data import OwnerData
@@ -70,6 +70,17 @@ def _record_exposure(result: AuditResult, measurement: Measurement) -> None:
     result.exposure_rate = main.rate if main.interval else None
     result.exposure_interval = list(main.interval) if main.interval else None
     result.exposure_auc = main.auc
+    result.exposure_strict_rate = main.strict_rate
+    result.witnesses = {
+        name: Witness(
+            rate=found.rate if found.interval else None,
+            interval=list(found.interval) if found.interval else None,
+            auc=found.auc,
+            alarm=name in membership.alarms,
+        )
+        for name, found in membership.witnesses.items()
+    }
+    result.unread_change = membership.unread_change
     result.epsilon_at_least = membership.epsilon
     result.loss_exposed = _exposed(measurement.shares(loss))
     result.loss_exposure_rate = loss.rate if loss.interval else None

@@ -8,6 +8,11 @@ from bench.audit.pages.overview import percent
 from bench.audit.result import AuditResult
 
 Row = tuple[str, str, str]
+WITNESSES = {
+    "body": "The score that reads every layer but the last.",
+    "head": "The score that reads the last layer.",
+    "loss": "The score that reads only how well the model fits a file.",
+}
 EPSILON = (
     "ε is the budget of differential privacy, and less is more private. At 95% confidence, "
     f"training with a smaller ε (at δ = {DELTA:.5f}) would have exposed less. This assumes that "
@@ -57,8 +62,15 @@ def _of_exposure(result: AuditResult) -> Iterator[Row]:
             "The training files that score above 99% of the controls, with a 95% interval. Chance "
             f"gives 1%, and {100 * result.tolerate:g}% is tolerated.",
         )
+    if (strict := result.exposure_strict_rate) is not None:
+        meaning = "The training files that score above 99.9% of the controls. Chance gives 0.1%."
+        yield "exposed at 0.1% false alarms", percent(strict), meaning
     meaning = "How often a training file scores above a control. Chance gives 0.5, certainty 1."
     yield "area under the curve", f"{result.exposure_auc:.2f}", meaning
+    for name, witness in result.witnesses.items():
+        rate = "" if witness.rate is None else f"{percent(witness.rate)} exposed, "
+        alarm = " It shows a leak." if witness.alarm else ""
+        yield f"by the {name} alone", f"{rate}area {witness.auc:.2f}", WITNESSES[name] + alarm
     rough = " These two sets differ in source, so it is rough, and counts only what lies beyond."
     meaning = EPSILON + rough if result.source_auc else EPSILON
     yield "ε is at least", f"{result.epsilon_at_least:.2f}", meaning

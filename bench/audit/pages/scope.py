@@ -18,7 +18,12 @@ def _of_files(result: AuditResult) -> str:
 
 def _of_weights(result: AuditResult) -> str:
     digest = str(result.weights_sha256)[:12]
-    return f"Weights: {result.model}, whose SHA-256 begins {digest}. No other copy was tested."
+    text = f"Weights: {result.model}, whose SHA-256 begins {digest}."
+    if result.unread_change:
+        text += f" No score read {result.unread_change:.2%} of the weights that training changed."
+    elif result.unread_change == 0:
+        text += " The test of membership read all that training changed."
+    return f"{text} No other copy was tested."
 
 
 def _of_base(result: AuditResult) -> str:

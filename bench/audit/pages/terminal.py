@@ -5,9 +5,11 @@ from pathlib import Path
 import pandas as pd
 
 from bench.audit.checks.membership.judging import CLASSES_LEFT_OUT
+from bench.audit.checks.membership.needs import forecast, needed
 from bench.audit.pages.coverage import checks
 from bench.audit.result import AuditResult
 from bench.models.data.fit import UNUSUAL_ORDER
+from bench.models.data.owner_data import OwnerData
 from bench.terminal import is_watched, say
 
 MOST_NAMED = 20
@@ -25,6 +27,16 @@ def _name_files(result: AuditResult, files: pd.DataFrame | None) -> None:
 def _safe_to_print(line: str) -> str:
     """Cut the names of classes that follow a line's colon, unless it goes to a terminal."""
     return line if is_watched() else f"{line.partition(': ')[0]}: (names withheld)."
+
+
+def print_forecast(data: OwnerData | None, tolerate: float) -> None:
+    """Say, before the long stages, how many files and controls a pass would need."""
+    if data:
+        say(forecast(data.members.distinct, data.controls.distinct, tolerate), stderr=True)
+        return
+    needs = needed(tolerate)
+    text = "Without --train-data and --control-data, a trained model cannot pass. A pass takes "
+    say(f"{text}about {needs.files} training files and {needs.controls} controls.", stderr=True)
 
 
 def print_result(result: AuditResult, files: pd.DataFrame | None, out: Path | None) -> None:

@@ -15,15 +15,15 @@ from results.experiments.sweep.images import Labelled
 from results.experiments.sweep.networks import build
 from results.experiments.sweep.training import trained
 
-FILES = 400
-PUBLIC_FILES = 600  # that a base is trained on
-CONTROLS = 1500
+FILES = 550  # what `needs.needed` gives for the default tolerance
+PUBLIC_FILES = 550  # that a base is trained on
+CONTROLS = 1000
 VEHICLES = (0, 1, 8, 9)  # of CIFAR-10. So few files cannot teach all ten of its classes.
 # A draw is passed over if it is larger than this, so that each audit takes seconds.
-MOST_VALUES = 800  # of an image
-MOST_PARAMETERS = 60_000
+MOST_VALUES = 1100  # of an image
+MOST_PARAMETERS = 120_000
 MOST_CHANNELS = 16
-MOST_STEPS = 1500
+MOST_STEPS = 2500
 KINDS = ("from scratch", "start given", "tuned", "head tuned")
 
 

@@ -6,10 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bench.audit.checks.membership.needs import needed
 from bench.audit.pages.advice.steps import Step, audit_code, same_source
 from bench.audit.request import AuditRequest, is_public
 from bench.audit.result import AuditResult
 from bench.audit.spelling import as_a_call, as_a_command
+from bench.scoring.membership.measuring import USUAL_TOLERANCE
 
 FILES: dict[str, Any] = {"train_data": "TRAINING_FILES", "control_data": "UNSEEN_FILES"}
 GATE = "--fail-on leaks --fail-on suspect --fail-on inconclusive"
@@ -93,6 +95,9 @@ def _audit_again(codes: set[str], request: AuditRequest) -> Step:
     text = "The other options stay as they were."
     if any(str(value).isupper() for value in changed.values()):
         text = CAPITALS
+    if "control_data" in changed:
+        needs = needed(request.tolerate or USUAL_TOLERANCE)
+        text = f"A pass takes about {needs.files} files and {needs.controls} controls. {text}"
     return Step(f"Audit again, {how}.", text, audit_code(replace(request, **changed)))
 
 
@@ -109,10 +114,10 @@ def to_settle(result: AuditResult, request: AuditRequest) -> list[Step]:
     if "same-source-needed" in codes:
         steps.append(same_source(request))
     steps.append(_audit_again(codes, request))
-    if codes == {"rate-uncertain"} and result.exposure_interval:
-        most = math.ceil(100 * result.exposure_interval[1]) / 100
-        if most < 1:
-            steps.append(_accept(most, request))
+    highs = [each.interval[1] for each in result.witnesses.values() if each.interval]
+    most = math.ceil(100 * max(highs, default=1)) / 100
+    if codes == {"rate-uncertain"} and most < 1:
+        steps.append(_accept(most, request))
     return steps
 
 

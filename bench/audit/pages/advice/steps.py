@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from bench.audit.pages.rendering import render
@@ -26,6 +27,8 @@ def audit_code(request: AuditRequest) -> str:
 def recipe(name: str, request: AuditRequest, **values: Any) -> str:
     """Return one of the programs in templates/recipes, made to read the request's files."""
     files = str(request.train_data or "photos/train")
+    if Path(files).is_file() and not files.endswith(".npz"):  # an archive or a table
+        files = "THE_FILES_IN_A_FOLDER_FOR_EACH_CLASS"
     literal = json.dumps(files, ensure_ascii=False)
     return render(f"recipes/{name}.txt", files=literal, arrays=files.endswith(".npz"), **values)
 
