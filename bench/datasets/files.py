@@ -218,9 +218,12 @@ def read_labelled(
     listing = list_files(path)
     if labellings := listing.labelled().labellings:
         try:
-            listing = replace(listing, labellings=[sole_labelling(labellings, classes)])
+            chosen = sole_labelling(labellings, classes)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+        guessed = labellings[1:] and not classes
+        notes = [f"the classes are those of {chosen.name!r}"] if guessed else []
+        listing = replace(listing, labellings=[chosen], notes=listing.notes + notes)
     listing = listing.labelled()
     files = Decoder(path, listing, natural_shape(listing, side)).read(Way(transform))
     if not files.labellings:

@@ -93,6 +93,12 @@ def web_dataset(root):
     return root / "out"
 
 
+def parquet_of_paths(root):
+    rows = [{"image_id": f"{index}.png", "label": name} for index, name in ROWS]
+    pq.write_table(pa.Table.from_pylist(rows), tree(root, "{index}.png") / "labels.parquet")
+    return root
+
+
 def kaggle(root):
     put(root / "test/0.png", png(5))
     put(root / "sample_submission.csv", "id,label\n0,cat\n")
@@ -114,11 +120,17 @@ FORMS = {
     "metadata.csv": lambda r: flat(r, "metadata.csv", "file_name,label\n", "{index}.png,{name}\n"),
     "metadata.jsonl": lambda r: flat(r, "metadata.jsonl", "", JSON_ROW),
     "labels.csv": lambda r: flat(r, "labels.csv", "id;breed\r\n", "{index};{name}\r\n"),
+    "absolute metadata": lambda r: flat(r, "metadata.csv", "", "{root}/{index}.png,{name}\n"),
+    "labels.parquet": parquet_of_paths,
     "kaggle": kaggle,
     "paths": lambda r: listed(r, "\ufeff,label,path\n", "{index},{name},images\\{index}.png\n"),
     "absolute": lambda r: listed(r, "Pets\n\nfile,y\n", "{root}/images/{index}.png,{name}\n"),
     "moved": lambda r: listed(r, "", "/content/data/images/{index}.png\t{name}\n"),
     "only paths": lambda r: listed(r, "", "a/{name}/{index}.png\n", "a/{name}/{index}.png"),
+    "units and total": lambda r: listed(
+        r, "path,label\n,(kind)\nTotal,12\n", "images/{index}.png,{name}\n"
+    ),
+    "accents": lambda r: listed(r, "", "e\u0301/{index}.png,{name}\n", "\xe9/{index}.png"),
     "split column": with_a_split_column,
     "zip": lambda r: packed(r, "zip"),
     "tar.gz": lambda r: packed(r, "gztar"),
@@ -185,6 +197,19 @@ def test_a_stray_picture_costs_no_labels(tmp_path):
     assert missed == {"cover.png": "without a label, unlike the others"}
 
 
+def test_one_subfolder_among_flat_files_is_no_class(tmp_path):
+    put(tree(tmp_path, "more/{index}.png") / "first.png", png(0))
+    files, missed = causes(tmp_path)
+    assert (len(files.names), files.classes, missed) == (13, None, {})
+
+
+def test_what_lies_beside_shards_and_missing_ids_are_counted(tmp_path):
+    put(saved_to_disk(tmp_path / "a") / "cover.png", png(0))
+    assert causes(tmp_path / "a")[1].keys() == {"cover.png"}
+    (kaggle(tmp_path / "b") / "train/7.png").unlink()
+    assert causes(tmp_path / "b")[1].keys() == {"../7"}
+
+
 def test_rows_and_files_that_do_not_match_are_counted(tmp_path):
     flat(
         tmp_path,
@@ -227,6 +252,13 @@ def test_labels_of_every_task(tmp_path, header, row, wanted):
 def test_unclear_tables_are_refused(tmp_path, header, cause):
     with pytest.raises(InputError, match=cause):
         list_files(listed(tmp_path, header, "images/{index}.png,{name}\n"))
+
+
+def test_a_word_among_measurements_is_refused(tmp_path):
+    with pytest.raises(InputError, match="line 2 is no plain number"):
+        list_files(
+            listed(tmp_path, 'path,age\nx.png,"1,200.5"\n', "images/{index}.png,{index}.5\n")
+        )
 
 
 def test_an_id_that_fits_two_files_is_refused(tmp_path):

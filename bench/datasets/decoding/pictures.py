@@ -155,9 +155,9 @@ def read_bytes(source: Source, most: int) -> bytes:
 
 def decode(name: str, source: Source, least: int | None = None) -> Picture:
     """Decode a file, or raise Unreadable. A large JPEG may be reduced, down to sides of `least`."""
-    if name.lower().endswith((*ARCHIVES, *SHARDS, ".npz")):
-        raise Unreadable("an archive among the images; give it by itself, or move it", "many")
     head = read_bytes(source, HEAD)
+    if name.lower().endswith((*ARCHIVES, *SHARDS, ".npz")):
+        raise Unreadable("an archive in the folder; give its own path, or move it away", "many")
     if not is_dicom(name, head) and (refusal := foreign(name, head)):
         raise refusal
     if len(content := read_bytes(source, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:

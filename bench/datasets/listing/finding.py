@@ -59,6 +59,7 @@ def _merged(parts: list[Rows]) -> Rows:
     for each in (labelling for rows in parts for labelling in rows.labellings):
         labellings.setdefault(each.name, replace(each, labels={})).labels.update(each.labels)
     return Rows(
+        [table for rows in parts for table in rows.tables],
         {name: source for rows in parts for name, source in rows.files.items()},
         list(labellings.values()),
         {name for rows in parts for name in rows.other_splits},
@@ -70,10 +71,13 @@ def _is_metadata(name: str) -> bool:
     return posixpath.basename(name).lower() in METADATA
 
 
+def _is_cache(name: str) -> bool:
+    """Whether Hugging Face made a file from the shards beside it."""
+    return posixpath.basename(name).startswith("cache-") and name.endswith(".arrow")
+
+
 def _is_shard(name: str) -> bool:
-    """Whether a file may hold images as rows. Hugging Face's caches beside those do not count."""
-    is_cache = posixpath.basename(name).startswith("cache-")
-    return ends_with(name, SHARDS) and not (is_cache or _is_metadata(name))
+    return ends_with(name, SHARDS) and not (_is_cache(name) or _is_metadata(name))
 
 
 def _sidecar_labelling(files: Files) -> list[Labelling]:
@@ -131,7 +135,7 @@ class _Finder:
         tables = []
         for name in self.places.files:
             folder, is_metadata = posixpath.dirname(name), _is_metadata(name)
-            if not is_hidden(name) and (is_metadata or ends_with(name, TABLES)):
+            if not is_hidden(name) and (is_metadata or ends_with(name, (*TABLES, ".parquet"))):
                 above = prefix.startswith(f"{folder}/".lstrip("/"))
                 if above or name.startswith(prefix) and (is_metadata or name.count("/") == 1):
                     tables.append(name)
@@ -142,7 +146,7 @@ class _Finder:
         for name in tables[:MOST_TABLES]:
             with contextlib.suppress(NoFilesListed):
                 rows = self.rows([name])
-                varied = [e for e in rows.labellings if len(set(map(str, e.labels.values()))) > 1]
+                varied = [e for e in rows.labellings if e.varies]
                 listed = pictures & (rows.files.keys() | rows.other_splits)
                 if varied and 2 * len(listed) > len(pictures):
                     return replace(rows, labellings=varied)
@@ -153,6 +157,8 @@ class _Finder:
         files = {name: self.places.files[name] for name in chosen.names}
         for name in filter(is_hidden, files):
             files[name] = Refused(Unreadable("hidden", hidden_holds(name)))
+        for name in filter(_is_cache, files):
+            files[name] = Refused(Unreadable("a cache", "none"))
         folders = folder_labellings(list(filter(may_be_picture, files)), chosen.prefix)
         return Listing(files, _sidecar_labelling(files) or folders, chosen.notes, chosen.prefix)
 
@@ -164,8 +170,9 @@ class _Finder:
         chosen = self._unpacked_split()
         shown = [name for name in chosen.names if not is_hidden(name)]
         pictures = sum(ends_with(name, PICTURES) for name in shown)
+        listing = self._of_files(chosen)
         if (shards := list(filter(_is_shard, shown))) and pictures <= len(shards):
-            return Listing.of_rows(self.rows(shards), chosen.notes)
+            return listing.beside_shards(self.rows(shards))
 
         tables = self._tables_near(chosen.prefix)
         metadata = list(filter(_is_metadata, tables))
@@ -179,17 +186,16 @@ class _Finder:
             with contextlib.suppress(NoFilesListed):
                 return Listing.of_rows(self.rows(own[:1]), [f"only the rows of {own[0]} were read"])
 
-        listing = self._of_files(chosen)
         if metadata:
-            return listing.with_table(self.rows(metadata), tables, leading=True)
-        has_classes = any(len(set(each.labels.values())) > 1 for each in listing.labellings)
+            return listing.with_table(self.rows(metadata), leading=True)
+        has_classes = any(each.varies for each in listing.labellings)
         try:
             beside = self._rows_beside(others, set(filter(may_be_picture, shown)))
         except InputError:
             if not has_classes:
                 raise
             beside = None  # the folders give labels, so the table may be about something else
-        return listing.with_table(beside, tables, leading=not has_classes) if beside else listing
+        return listing.with_table(beside, leading=not has_classes) if beside else listing
 
 
 def list_files(
@@ -201,9 +207,8 @@ def list_files(
     unpacked = Unpacked(tick)
     if path.is_dir():
         with _naming(str(path)):
-            return (
-                _Finder(Places(path, files_under(path)), part, unpacked).in_tree().within_folder()
-            )
+            places = Places(path, files_under(path))
+            return _Finder(places, part, unpacked).in_tree().within_folder()
     with _naming(str(path)):
         head = read_bytes(path, HEAD)
     if ends_with(path.name, (*TABLES, *SHARDS, ".json", ".txt")) or head.startswith(PARQUET):
@@ -216,8 +221,5 @@ def list_files(
                 "it is no folder, zip, tar, .npz, .parquet, .arrow, .csv or .jsonl; put the images "
                 "into a folder for each class"
             )
-        return (
-            _Finder(Places(None, files_inside(path, unpacked)), part, unpacked)
-            .in_tree()
-            .within_folder()
-        )
+        places = Places(None, files_inside(path, unpacked))
+        return _Finder(places, part, unpacked).in_tree().within_folder()

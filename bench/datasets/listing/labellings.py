@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,10 @@ class Labelling:
     name: str
     labels: dict[str, Any]
     likely: bool = False
+
+    @property
+    def varies(self) -> bool:
+        return len(set(map(str, self.labels.values()))) > 1
 
     def targets(
         self, files: Sequence[str], width: int = 0, known: Sequence[str] = ()
@@ -77,7 +82,15 @@ def _value(cell: Any) -> Any:
                 cell = float(cell.replace(",", ".") if DECIMAL_COMMA.fullmatch(cell) else cell)
     if isinstance(cell, int | float):
         return None if not math.isfinite(cell) else int(cell) if cell % 1 == 0 else cell
-    return cell or None if isinstance(cell, str) else None
+    return unicodedata.normalize("NFC", cell) if cell and isinstance(cell, str) else None
+
+
+def _refuse_dirty_numbers(values: dict[int, Any], words: set[int]) -> None:
+    """Refuse a few words among measurements, or a spreadsheet's errors, which are no classes."""
+    measured = any(isinstance(value, float) for value in values.values())
+    for line in sorted(words):
+        if 2 * len(words) < len(values) and (measured or values[line].startswith("#")):
+            raise InputError(f"line {line} is no plain number, such as 1200.5, and the others are")
 
 
 def _column(cells: dict[int, Any], files: dict[int, str]) -> dict[str, Any]:
@@ -87,7 +100,8 @@ def _column(cells: dict[int, Any], files: dict[int, str]) -> dict[str, Any]:
     if len(words) < len(values) and all(values[line].lower() in NO_NUMBER for line in words):
         values = {line: value for line, value in values.items() if line not in words}
     elif words:
-        values = {n: v if isinstance(v, list) else str(cells[n]) for n, v in values.items()}
+        _refuse_dirty_numbers(values, words)
+        values = {n: v if isinstance(v, list | str) else str(cells[n]) for n, v in values.items()}
     labels: dict[str, Any] = {}
     spellings: dict[str, str] = {}
     for line, value in values.items():
@@ -132,6 +146,11 @@ def column_labellings(cells: dict[str, dict[int, Any]], files: dict[int, str]) -
     return offered
 
 
+def is_a_level(name: str) -> bool:
+    """Whether a labelling of that name is a level of folders, which another tree may lack."""
+    return name.endswith(" folder")
+
+
 def _are_subjects(names: set[str]) -> bool:
     return all(SUBJECT.fullmatch(name) or ends_with(name, ARCHIVES) for name in names)
 
@@ -160,7 +179,7 @@ def folder_labellings(files: Sequence[str], prefix: str) -> list[Labelling]:
     ]
     for level in range(1, depth - 1):
         labels = {file: parts[level] for file, parts in paths.items()}
-        levels.append(Labelling(f"folder {level + 1}", labels))
+        levels.append(Labelling(f"level {level + 1} folder", labels))
     return levels
 
 

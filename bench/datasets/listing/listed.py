@@ -1,13 +1,14 @@
 """A list of a user's files, with the labels that they may have."""
 
-import os
+import posixpath
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bench.datasets.decoding.kinds import ARCHIVES, SHARDS, SIDECARS, ends_with, is_hidden
 from bench.datasets.listing.labellings import Labelling, folder_labellings
 from bench.datasets.listing.rows import MISSING, Rows
-from bench.datasets.listing.stores import Files
+from bench.datasets.listing.splits import part_named
+from bench.datasets.listing.stores import Files, Refused
 
 UNLISTED = "not listed in the table; to read only its rows, give the table itself"
 UNLABELLED = "without a label, unlike the others"
@@ -30,31 +31,44 @@ class Listing:
     @staticmethod
     def of_rows(rows: Rows, notes: list[str]) -> "Listing":
         """List just the files of a table. If it has no labels, their folders may give some."""
-        shared = os.path.commonprefix(list(rows.files)).rpartition("/")[0]
+        shared = posixpath.commonprefix(list(rows.files)).rpartition("/")[0]
         folders = folder_labellings(list(rows.files), f"{shared}/" if shared else "")
         return Listing(rows.files, _in_turn(rows.labellings, folders), notes + rows.notes)
 
-    def with_table(self, rows: Rows, tables: list[str], leading: bool) -> "Listing":
+    def beside_shards(self, rows: Rows) -> "Listing":
+        """List the shards' rows. Any picture beside them is a stray."""
+        listed = Listing.of_rows(rows, self.notes)
+        others = {name: source for name, source in self.files.items() if name not in rows.tables}
+        strays = {name: UNLISTED for name in others if name not in rows.files}
+        return replace(listed, files=others | listed.files, strays=strays)
+
+    def with_table(self, rows: Rows, leading: bool) -> "Listing":
         """Add what a folder's table says. A `leading` one decides the files and their labels."""
-        left_out = rows.other_splits | set(tables)
+        left_out = rows.other_splits | set(rows.tables)
         files = {name: source for name, source in self.files.items() if name not in left_out}
         notes = self.notes + rows.notes
         if not leading:
             return Listing(files, _in_turn(self.labellings, rows.labellings), notes, self.folder)
         strays = {name: UNLISTED for name in files if name not in rows.files}
+        is_shared = not all(table.startswith(self.folder) for table in rows.tables)  # by all splits
         for name, source in rows.files.items():
-            if name.startswith(self.folder) and (source is MISSING or is_hidden(name)):
+            unplaced = source is MISSING and not part_named(posixpath.dirname(name))
+            if name.startswith(self.folder) or unplaced or not is_shared:
                 files[name] = source
-        return Listing(
-            files, _in_turn(rows.labellings, self.labellings), notes, self.folder, strays
-        )
+        labellings = _in_turn(rows.labellings, self.labellings)
+        return Listing(files, labellings, notes, self.folder, strays)
 
     def within_folder(self) -> "Listing":
         """Name the files from the split's own folder."""
+        up = "../" * self.folder.count("/")
 
         def moved(by_name: dict[str, Any]) -> dict[str, Any]:
-            inside = (name for name in by_name if name.startswith(self.folder))
-            return {name.removeprefix(self.folder): by_name[name] for name in inside}
+            return {
+                name.removeprefix(self.folder)
+                if name.startswith(self.folder)
+                else posixpath.join(up, name): value
+                for name, value in by_name.items()
+            }
 
         labellings = [replace(each, labels=moved(each.labels)) for each in self.labellings]
         return Listing(moved(self.files), labellings, self.notes, self.folder, moved(self.strays))
@@ -62,11 +76,17 @@ class Listing:
     def labelled(self) -> "Listing":
         """Keep the labellings of most pictures, and make strays of those that the first lacks."""
         pictures = {n for n in self.files if may_be_picture(n) and n not in self.strays}
+        pictures -= {n for n in pictures if isinstance(self.files[n], Refused)}
         covered = {each.name: len(pictures & each.labels.keys()) for each in self.labellings}
-        kept = [each for each in self.labellings if 2 * covered[each.name] >= len(pictures)]
+        kept = [
+            each
+            for each in self.labellings
+            if covered[each.name] == len(pictures)
+            or (2 * covered[each.name] >= len(pictures) and each.varies)
+        ]
         kept.sort(key=lambda each: (not each.likely, -covered[each.name]))
         if not kept:
-            notes = ["most of its files have no label, so none was used"] if covered else []
+            notes = ["many of its files have no label, so none was used"] if covered else []
             return replace(self, labellings=[], notes=self.notes + notes)
         strays = {name: UNLABELLED for name in self.files if name not in kept[0].labels}
         return replace(self, labellings=kept, strays=strays | self.strays)

@@ -54,10 +54,19 @@ class Places:
                 names.setdefault(end, []).append(name)
         return names
 
+    def _from_root(self, name: str) -> str:
+        """Name a file as the root's listing does, if a path leads to it from outside."""
+        if self.root and name.startswith(("/", "../")):
+            path, root = self.root / name, self.root.resolve()
+            if (real := path.parent.resolve() / path.name).is_relative_to(root):
+                return real.relative_to(root).as_posix()
+        return name
+
     def _from(self, folder: str) -> Finder:
         def find(cell: str) -> list[str]:
             name = posixpath.normpath(posixpath.join(folder, _tidy(cell)))
-            return [name] if self.source(name) else []
+            spellings = name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+            return next(([self._from_root(each)] for each in spellings if self.source(each)), [])
 
         return find
 

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bench.datasets.decoding.kinds import PICTURES, TO_NPZ, ends_with
@@ -32,6 +32,7 @@ class NoFilesListed(InputError):
 class Rows:
     """The files that a table lists for one part, and the names of those in its other splits."""
 
+    tables: list[str]
     files: Files
     labellings: list[Labelling]
     other_splits: set[str]
@@ -104,6 +105,20 @@ def _column_of_inputs(header: list[str], columns: list[int]) -> int:
     return columns[0]
 
 
+def _without_remarks(table: Table, column: int, find: Finder) -> Table:
+    """Drop the rows that name no file, such as a total or the columns' units."""
+
+    def like_a_path(cell: Any) -> bool:
+        return isinstance(cell, Inside) or bool(re.search(r"[\d/\\.]", _as_path(cell)))
+
+    cells = {line: row[column] for line, row in table.rows.items()}
+    plain = {line for line, cell in cells.items() if not like_a_path(cell)}
+    if 2 * len(plain) > len(cells):  # the ids are words, so any word may be a missing file's
+        plain = {line for line in plain if not cells[line]}
+    remarks = {line for line in plain if not (_as_path(cells[line]) and find(cells[line]))}
+    return replace(table, rows={n: row for n, row in table.rows.items() if n not in remarks})
+
+
 def _split_lines(table: Table, part: Part) -> tuple[int | None, set[int]]:
     """Return the column that puts the rows into splits, if any, and the lines of this part."""
     for column, name in enumerate(table.header or []):
@@ -123,7 +138,7 @@ def _split_lines(table: Table, part: Part) -> tuple[int | None, set[int]]:
 
 def _file_of(table: Table, line: int, cell: Any, find: Finder) -> str:
     """Return the name of a row's file, whether or not it is there."""
-    if not (path := _as_path(cell)):
+    if not (path := _as_path(cell)):  # it holds the image itself
         return f"{table.name}[{line}]"
     names = find(path)
     if names[1:]:
@@ -131,8 +146,23 @@ def _file_of(table: Table, line: int, cell: Any, find: Finder) -> str:
     return names[0] if names else posixpath.join(posixpath.dirname(table.name), path)
 
 
+def _cells(
+    table: Table, lines: set[int], taken: tuple[int | None, ...]
+) -> dict[str, dict[int, Any]]:
+    """Return these lines' cells by their column's title, for the columns that are not `taken`."""
+    counts, cells = Counter[str](), {}
+    for index, title in enumerate(table.header or []):
+        counts[title] += 1
+        if title and index not in taken:
+            unique = f"{title} ({counts[title]})" if counts[title] > 1 else title
+            cells[unique] = {line: table.rows[line][index] for line in sorted(lines)}
+    return cells
+
+
 def rows_of(table: Table, places: Places, part: Part) -> Rows:
     """Find a table's files by what its cells lead to, whatever its columns are called."""
+    if not table.rows:
+        raise NoFilesListed("it is empty")
     own_part = part_named(posixpath.basename(table.name)) or part
     columns, find = _columns_of_files(table, places.finders(table.name, own_part))
     if not columns:
@@ -145,6 +175,7 @@ def rows_of(table: Table, places: Places, part: Part) -> Rows:
         table = _with_header(table, columns[first.index(max(first, key=bool))], find)
     assert table.header
     column = _column_of_inputs(table.header, columns)
+    count, table = len(table.rows), _without_remarks(table, column, find)
     split_column, lines = _split_lines(table, part)
     names = {line: _file_of(table, line, row[column], find) for line, row in table.rows.items()}
     files: Files = {}
@@ -153,14 +184,10 @@ def rows_of(table: Table, places: Places, part: Part) -> Rows:
         files[names[line]] = (
             cell if isinstance(cell, Inside) else places.source(names[line]) or MISSING
         )
-    counts = Counter[str]()
-    cells = {}
-    for index, title in enumerate(table.header):
-        counts[title] += 1
-        if title and index not in (column, split_column):
-            title += f" ({counts[title]})" if counts[title] > 1 else ""
-            cells[title] = {line: table.rows[line][index] for line in sorted(lines)}
+    cells = _cells(table, lines, (column, split_column))
     notes = []
+    if remarks := count - len(table.rows):
+        notes.append(f"{remarks} row(s) of {table.name} name no file")
     if len(columns) > 1:
         notes.append(f"the images are those of the column {table.header[column]!r}")
     if split_column is not None and len(lines) < len(table.rows):
@@ -168,4 +195,5 @@ def rows_of(table: Table, places: Places, part: Part) -> Rows:
         notes.append(
             f"only {len(lines)} of {len(table.rows)} rows were read, by the column {title!r}"
         )
-    return Rows(files, column_labellings(cells, names), set(names.values()) - files.keys(), notes)
+    others = set(names.values()) - files.keys()
+    return Rows([table.name], files, column_labellings(cells, names), others, notes)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bench.datasets.labels import task_of
+from bench.datasets.listing.labellings import is_a_level
 from bench.models.data.classes import class_of_each, fit_classes
 from bench.models.data.file_sets import FileSet, Labellings
 from bench.models.data.fit import LabelFit
@@ -17,10 +18,13 @@ from bench.scoring.outputs import outputs
 
 def _counterpart(name: str, given: np.ndarray | None, offered: Labellings) -> np.ndarray | None:
     """Return the controls' labelling that goes with the training files' of that name."""
+    if name in offered and not is_a_level(name):
+        return offered[name]
     classes = set(class_of_each(given))
 
-    def likeness(other: str) -> tuple[bool, bool]:
-        return classes >= set(class_of_each(offered[other])), other == name
+    def likeness(other: str) -> tuple[float, bool]:
+        own = class_of_each(offered[other])
+        return sum(each in classes for each in own) / max(1, len(own)), other == name
 
     return offered[max(offered, key=likeness)] if offered else None
 
