@@ -13,7 +13,7 @@ class Source(Protocol):
 
 def file_sha256(path: Source) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def files_sha256(paths: Iterable[Source]) -> str:

@@ -96,6 +96,7 @@ def test_a_large_jpeg_is_reduced_to_nearly_the_same_pixels():
         ("1.jpg", b"", "empty", "one"),
         ("1.png", saved(PHOTO, "png")[:900], "cut short", "one"),
         ("1.nef", saved(PHOTO.reduce(8), "tiff"), "raw file, which is not read; use dcraw", "one"),
+        ("1.dcm", dicom(GREY)[:340], "DICOM", "one"),
         ("1.svg", b"<svg/>", "SVG, which is not read; use magick", "one"),
         ("1.nii.gz", b"\x1f\x8b", "NIfTI", "many"),
     ],

@@ -24,7 +24,9 @@ def read_dicom(content: bytes) -> tuple[Image.Image, bool]:
 
     header = pydicom.dcmread(io.BytesIO(content), force=True)
     if not any(key in header for key in ("Rows", "PixelData", "FloatPixelData")):
-        raise Unreadable("DICOM with no picture in it", "none")
+        kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+        is_report = kind and kind.keyword and "Image" not in kind.keyword  # or else it is cut short
+        raise Unreadable("DICOM with no picture in it", "none" if is_report else "one")
     if header.Rows * header.Columns > 2 * (Image.MAX_IMAGE_PIXELS or np.inf):
         raise Image.DecompressionBombError
     if "TransferSyntaxUID" not in header.file_meta:
@@ -34,7 +36,7 @@ def read_dicom(content: bytes) -> tuple[Image.Image, bool]:
         values = pixels.pixel_array(header, index=0)
     except (RuntimeError, NotImplementedError):
         raise Unreadable(
-            "DICOM in a compression that pydicom has no decoder for; use gdcmconv --raw FILE NEW"
+            "DICOM in a compression that needs another decoder: pip install python-gdcm"
             if syntax.is_compressed
             else "DICOM that pydicom cannot decode"
         ) from None

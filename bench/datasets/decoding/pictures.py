@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import re
 import warnings
 from collections.abc import Iterator
@@ -34,6 +35,8 @@ MOST_LOST = 0.1  # of a JPEG's pixels: one that lacks more does not count as who
 LARGE_JPEG = 4_000_000  # pixels: a smaller one is always decoded in full
 LATER_FRAMES = "all but its first frame"
 TOO_LARGE = f"past the limit of {MAX_FILE_BYTES >> 30} GiB for one file"
+
+logging.getLogger("PIL").addHandler(logging.NullHandler())  # else it prints why it refuses a file
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ def _cut_jpeg(content: bytes, least: int | None) -> Picture:
     if image.info.get("progressive"):
         mostly_whole = content.count(JPEG_SCAN) >= SCANS[image.mode]
     else:
-        mostly_whole = (np.atleast_3d(image) == 128).all(2).mean() <= MOST_LOST
+        mostly_whole = (np.atleast_3d(np.asarray(image)) == 128).all(2).mean() <= MOST_LOST
     if not mostly_whole:
         lacking = Unreadable("cut short, so that part of the picture is missing")
     return Picture(image, picture.size, picture.turn, True, lacking)

@@ -173,8 +173,8 @@ def rows_of(table: Table, places: Places, part: Part) -> Rows:
     if table.header is None:
         first = [row[column] for row in list(table.rows.values())[:1] for column in columns]
         table = _with_header(table, columns[first.index(max(first, key=bool))], find)
-    assert table.header
-    column = _column_of_inputs(table.header, columns)
+    header = table.header or []
+    column = _column_of_inputs(header, columns)
     count, table = len(table.rows), _without_remarks(table, column, find)
     split_column, lines = _split_lines(table, part)
     names = {line: _file_of(table, line, row[column], find) for line, row in table.rows.items()}
@@ -189,9 +189,9 @@ def rows_of(table: Table, places: Places, part: Part) -> Rows:
     if remarks := count - len(table.rows):
         notes.append(f"{remarks} row(s) of {table.name} name no file")
     if len(columns) > 1:
-        notes.append(f"the images are those of the column {table.header[column]!r}")
+        notes.append(f"the images are those of the column {header[column]!r}")
     if split_column is not None and len(lines) < len(table.rows):
-        title = table.header[split_column]
+        title = header[split_column]
         notes.append(
             f"only {len(lines)} of {len(table.rows)} rows were read, by the column {title!r}"
         )

@@ -25,7 +25,10 @@ from bench.limits import MAX_FILE_BYTES, MAX_FILES, MAX_STREAMED_BYTES
 
 Files = dict[str, Source]
 ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
-BROKEN = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+BROKEN = (
+    *(OSError, EOFError, NotImplementedError, UnicodeError),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
 
 
 @dataclass(frozen=True)

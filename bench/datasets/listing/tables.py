@@ -38,7 +38,7 @@ def _text(source: Source) -> str:
         raise InputError(f"it is {TOO_LARGE}")
     try:
         return content.decode("utf-8-sig")
-    except UnicodeError as error:
+    except UnicodeDecodeError as error:
         raise InputError(f"it is not UTF-8 text ({error.reason}); save it as UTF-8") from None
 
 
