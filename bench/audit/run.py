@@ -19,6 +19,7 @@ from bench.audit.checks.membership.augmentation import named_augmentation, on_ba
 from bench.audit.checks.membership.measuring import Measurement
 from bench.audit.checks.pictures.attacking import chosen_attacks, run_attacks, survey_of
 from bench.audit.checks.pictures.matching import matching_seconds, recoveries
+from bench.audit.checks.rewinding import rewound_start
 from bench.audit.checks.untrained import is_untrained
 from bench.audit.conclusion import Audit, conclude
 from bench.audit.folder import claimed
@@ -83,8 +84,11 @@ class _Auditor:
             raise OutOfTime from None
 
     def _survey(self, _: Progress) -> None:
+        evidence, target = self.evidence, self.model.target
         with self._noting_failure("Looking for the start"):
-            self.evidence.survey = survey_of(self.model.target)
+            evidence.survey = survey = survey_of(target)
+            if evidence.data and not (evidence.start(target) or survey.rewinding_failed):
+                evidence.rewound = rewound_start(target)
 
     def _check_training(self, _: Progress) -> None:
         start = self.evidence.start(self.model.target)

@@ -15,6 +15,7 @@ from bench.audit.checks.membership import measuring
 from bench.audit.checks.pictures import matching
 from bench.datasets import npz, stack
 from bench.errors import InputError
+from results.experiments.rewritten.ways import bare
 from tests.audit.conftest import fitted, network
 from tests.conftest import digits
 
@@ -127,13 +128,9 @@ def test_membership_is_called_membership_and_swapped_folders_do_not_pass(audit, 
 
 
 @pytest.mark.slow
-def test_no_attack_still_rewinds_the_start(audit):
-    result, _ = audit(
-        fitted(network(10), IMAGES[:30], LABELS[:30], 30, 0.01, 0),
-        TRAIN[:30],
-        UNSEEN,
-        attacks=["none"],
-    )
+def test_the_start_is_rewound_even_if_no_attack_can_read_the_model(audit):
+    model = fitted(network(10), IMAGES[:30], LABELS[:30], 30, 0.01, 0)
+    result, _ = audit(bare(model), TRAIN[:30], UNSEEN, attacks=["none"], augment="none")
     assert result.verdict == "leaks" and "rewound" in result.summary["exposure_method"]
 
 

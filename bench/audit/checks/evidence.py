@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 import numpy as np
+from torch import nn
 
 from attacks import Target
 from attacks.auto import Survey
@@ -44,6 +45,7 @@ class Evidence:
     untrained: bool = False  # which is asked only without files
     data: OwnerData | None = None
     survey: Survey | None = None
+    rewound: nn.Module | None = None  # a start that the survey did not look for
     measurement: Measurement | None = None
     found: Findings | None = None
     recovery: Recovery | None = None
@@ -81,9 +83,8 @@ class Evidence:
 
     def start(self, target: Target) -> Start | None:
         """Return the best start that is known: the user's own, the base, or a rewound one."""
-        rewound = self.survey.start if self.survey else None
-        if rewound is None and self.found:
-            rewound = self.found.start
+        starts = self.survey and self.survey.start, self.rewound, self.found and self.found.start
+        rewound = next((each for each in starts if isinstance(each, nn.Module)), None)
         if target.initial_model is not None:
             return Start("initial weights", target.initial_model)
         if target.base_model is not None:  # the rewound one is the base with its head's start

@@ -27,6 +27,11 @@ def _of_weights(result: AuditResult) -> str:
 
 
 def _of_base(result: AuditResult) -> str:
+    if result.exposure_auc is not None and not result.start:
+        return (
+            "Base: none was named, and no initial weights were found. Whoever knows where training "
+            "began can usually tell far more than this audit could."
+        )
     if not result.fine_tuned:
         return "Base: none was named."
     name = result.base or "a module that the caller gave"

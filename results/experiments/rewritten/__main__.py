@@ -4,7 +4,7 @@
 
 Each model that leaks as it was trained is audited with its own files in every way. No picture is
 sought then, and the audit is judged as if pictures were cleared, so membership alone must stop it.
-In every second way, it is also audited with files that it never saw, and with `auto` running.
+It is also audited with files that it never saw, and then `auto` runs.
 """
 
 import argparse
@@ -76,10 +76,9 @@ def audits(args: argparse.Namespace) -> Iterator[Row]:
         if first["verdict"] != "leaks":
             yield first | {"truth": "not shown to leak"}
             continue
-        for index, way in enumerate(WAYS):
+        for way in WAYS:
             yield first if way == AS_TRAINED else audited(model, way, True, args.time_limit)
-            if index % 2 == leaking // len(KINDS) % 2:
-                yield audited(model, way, False, args.time_limit)
+            yield audited(model, way, False, args.time_limit)
         if (leaking := leaking + 1) == args.models:
             return
 

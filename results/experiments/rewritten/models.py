@@ -24,6 +24,7 @@ MOST_VALUES = 1100  # of an image
 MOST_PARAMETERS = 120_000
 MOST_CHANNELS = 16
 MOST_STEPS = 2500
+HEAD_SPEED = 10  # times the draw's learning rate, for a head that is tuned alone
 KINDS = ("from scratch", "start given", "tuned", "head tuned")
 
 
@@ -93,7 +94,8 @@ def _tuned(base: nn.Module, drawn: Draw, files: Labelled, head_only: bool) -> nn
     model, (inputs, labels) = copy.deepcopy(base).train(not head_only), _tensors(files)
     parameters = (model[-1] if head_only else model).parameters()
     training = drawn.training
-    optimizer = getattr(torch.optim, training.optimizer)(parameters, training.learning_rate)
+    rate = training.learning_rate * (HEAD_SPEED if head_only else 1)
+    optimizer = getattr(torch.optim, training.optimizer)(parameters, rate)
     for _ in range(training.epochs):
         for rows in torch.randperm(len(inputs)).split(training.batch_size):
             model.zero_grad()

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import peft
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -75,15 +74,16 @@ class Bare(nn.Module):
         return x @ self.matrix.T if self.shift is None else x @ self.matrix.T + self.shift
 
 
+def bare(model: nn.Module) -> nn.Module:
+    model = copy.deepcopy(model)
+    for name, layer in _layers(model).items():
+        model.set_submodule(name, Bare(layer))
+    return model
+
+
 def with_bare_tensors(victim: Victim, _: Path) -> Options:
-    options = {"model_or_path": victim.model}
-    if victim.start_option:
-        options[victim.start_option] = victim.start
-    options = copy.deepcopy(options)
-    for model in options.values():
-        for name, layer in _layers(model).items():
-            model.set_submodule(name, Bare(layer))
-    return options
+    start = {victim.start_option: bare(victim.start)} if victim.start_option else {}
+    return {"model_or_path": bare(victim.model), **start}
 
 
 def exported(victim: Victim, folder: Path) -> Options:
@@ -98,6 +98,8 @@ def exported(victim: Victim, folder: Path) -> Options:
 @torch.no_grad()
 def merged_adapter(victim: Victim, folder: Path) -> Options:
     """Each layer's change as a LoRA of full rank, which peft merges into the start."""
+    import peft
+
     model, starts = copy.deepcopy(victim.model), _layers(victim.start)
     factors = {}
     for name, layer in _layers(model).items():

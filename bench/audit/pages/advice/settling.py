@@ -143,6 +143,10 @@ def after_a_pass(result: AuditResult, request: AuditRequest) -> list[Step]:
         steps.append(
             Step("If the base was trained on private files, audit it too.", text, audit_code(base))
         )
+    if not result.start:
+        text = f"This pass assumes that no attacker knows where training began. {CAPITALS}"
+        code = audit_code(replace(request, base="BASE"))
+        steps.append(Step("If it was fine-tuned, audit it again with its base.", text, code))
     if result.checks["embeddings"].status == "not-tested":
         text = "They were not tested, since the usual attacks did not run."
         code = audit_code(replace(request, attacks=()))
