@@ -131,7 +131,7 @@ class Decoder:
         rows, unturned_rows, turned, resized, cut_short = [], [], [], 0, 0
         for name in waiting:
             try:
-                picture = self._picture(name, way, keep=False)
+                picture = self._picture(name, way, keep=only is not None)
             except Unreadable as why:
                 unread.append(Unread(name, why.cause, why.holds))
                 continue
@@ -150,6 +150,8 @@ class Decoder:
             self.tick()
             if time.monotonic() > end:
                 break
+        if only is None:  # the trials are over
+            self._kept, self._kept_pixels = {}, 0
         if not names:
             raise InputError(f"{self.path} holds no images that can be read{_why_none(unread)}")
         stack = _stacked(images)

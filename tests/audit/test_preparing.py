@@ -1,6 +1,7 @@
 """The model gets the very values that it was trained on, and the labels that it learnt."""
 
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torchvision.transforms import v2
 
 from bench import InputError
 from bench.datasets.arrays import as_pixels
+from bench.datasets.decoding.pictures import decode
 from bench.datasets.spec import DataSpec
 from bench.models.data.labelling import fit_labels
 from bench.models.data.owner_data import read_owner_data
@@ -67,6 +69,12 @@ def test_arrays_are_tried_with_blue_first_too(tmp_path):
     data = read_owner_data(DataSpec(path, path), model)
     assert fit_labels(model, data.members, data.controls).accuracy == 1
     assert data.controls.pixels[:][:, 0].sum() == RGB[24:, ..., 2].sum()
+
+
+def test_each_file_is_decoded_once_however_many_ways_are_tried(read, monkeypatch):
+    monkeypatch.setattr("bench.datasets.files.decode", counted := Mock(wraps=decode))
+    read(RGBA)
+    assert counted.call_count == len(RGBA)
 
 
 def on_white(image):
