@@ -24,8 +24,8 @@ def read_dicom(content: bytes) -> tuple[Image.Image, bool]:
 
     header = pydicom.dcmread(io.BytesIO(content), force=True)
     if not any(key in header for key in ("Rows", "PixelData", "FloatPixelData")):
-        kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
-        is_report = kind and kind.keyword and "Image" not in kind.keyword  # or else it is cut short
+        sop = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
+        is_report = sop and sop.keyword and "Image" not in sop.keyword  # or else it is cut short
         raise Unreadable("DICOM with no picture in it", "none" if is_report else "one")
     if header.Rows * header.Columns > 2 * (Image.MAX_IMAGE_PIXELS or np.inf):
         raise Image.DecompressionBombError
