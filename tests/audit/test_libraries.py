@@ -224,6 +224,17 @@ def test_an_adapter_live_saved_or_in_a_checkpoint_changes_the_true_base(tmp_path
         assert_tuned_from(loaded(source, None, **plain), adapted, model, x)
 
 
+@pytest.mark.parametrize("start", [True, "pissa"])
+def test_an_adapter_that_was_put_into_a_live_model(tmp_path, vit, start):
+    model, x = vit
+    adapted = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "base")
+    options = {"target_modules": ATTENTION, "modules_to_save": ["classifier"]}
+    adapted.add_adapter(peft.LoraConfig(r=2, init_lora_weights=start, **options))
+    for parameter in adapted.parameters():
+        parameter.data += 0.03 * torch.randn_like(parameter) if parameter.requires_grad else 0
+    assert_tuned_from(loaded(adapted, None, mean=0, std=1), adapted, model, x)
+
+
 def test_a_live_adapter_whose_base_is_gone_needs_it_given(tmp_path, vit):
     model, x = vit
     adapted = trained_adapter(tmp_path / "base", r=2, init_lora_weights="pissa")
