@@ -13,6 +13,7 @@ there and in the layers below, and then fits images to them.
     tuning.py           the changes; layers.py finds the maps that each convolution reads
     training_state.py   the network as it was during training
     equation.py         solving for δ given the maps, and for the maps given δ
+    backward.py         passing δ down the network
     moments.py          whitening by the channels' second moments
     reading/            from the changes to each image's maps
     fitting/            from the maps to images

@@ -8,11 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from attacks.network.gates import SoftRelu, Stop, run_with_relus
+from attacks.network.gates import run_with_relus
 
 SHARPNESS = 4.0
 MOST_POINTWISE_LOAD = 1.0  # past this load, patches that do not overlap give only noise
-GAIN_FLOOR = 0.01  # of the mean square gain: a channel with less says nothing of the gradient above
 
 
 def gate_sharpness(z: Tensor) -> Tensor:
@@ -43,6 +42,10 @@ class Reader:
     def places(self) -> int:
         """The number of places in its output."""
         return self.shape[1] * self.shape[2]
+
+    def filled(self, count: int) -> float:
+        """The patches in `count` maps, over the length of one: past 1 they fill the row space."""
+        return count * self.places / self.change[0].numel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,43 +119,6 @@ def is_bottleneck(network: nn.Module, x: Tensor, cut: int) -> bool:
         network, x.clone().requires_grad_(), lambda k, z: (z.detach() if k == cut else z).clamp(0)
     )
     return not logits.requires_grad
-
-
-@torch.enable_grad()
-def backpropagate(
-    network: nn.Module,
-    x: Tensor,
-    gates: dict[int, Tensor],
-    known: dict[Reader, Tensor],
-    wanted: list[Reader],
-) -> list[Tensor]:
-    """δ at the wanted readers' outputs, from the δ known above them, through these ReLU gates.
-
-    A ReLU with none given has its own, made soft: it was open for part of training.
-    """
-    by_cut, tops, outputs = {reader.cut: reader for reader in known}, [], {}
-
-    def relu(k: int, z: Tensor) -> Tensor:
-        if reader := by_cut.get(k):
-            gain, delta = reader.gain, known[reader]
-            inverse = gain / (gain**2 + GAIN_FLOOR * gain.square().mean())
-            if k == max(by_cut):
-                tops.append((z * delta * inverse).sum())
-                raise Stop
-            z = z.view_as(z)
-            z.register_hook(lambda slope: slope + (delta - slope * gain) * inverse)
-        return SoftRelu.apply(
-            z, lambda z: gates[k] if k in gates else (z * gate_sharpness(z)).sigmoid_()
-        )
-
-    with contextlib.ExitStack() as hooks:
-        for each in wanted:
-            hooks.enter_context(
-                each.conv.register_forward_hook(lambda m, _, o: outputs.update({m: o}))
-            )
-        run_with_relus(network, x.clone().requires_grad_(), relu)
-    written = [outputs[each.conv] for each in wanted]
-    return list(torch.autograd.grad(tops[0], written, materialize_grads=True))
 
 
 def capacity(layer: MapLayer) -> float:

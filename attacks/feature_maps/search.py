@@ -79,9 +79,10 @@ def solve(options: Effort, target: Target) -> Reconstruction:
     images = image_fit.logits().sigmoid()
     known = scaled_deltas(image_fit.soft, readings, images, image_fit.parts)
     rounds = layers_to_fit(tuning, readings)
+    highest = rounds[-1][-1].readers[0]
     marks = [MATCHING_END, FIRST_ROUND_END, 1.0] if len(rounds) == 2 else [MATCHING_END, 1.0]
     for layers, (start, end) in zip(rounds, pairwise(marks), strict=True):
         equations = Equations(image_fit.soft, known, layers, tuning.adaptive)
         image_fit.fit(equations, math.ceil((end - start) * steps), start, end)
-        known = equations.known
+        known = {highest: equations.corrected[highest]}
     return image_fit.result(equations.unexplained)

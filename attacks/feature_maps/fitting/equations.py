@@ -1,16 +1,19 @@
 """Fitting images to the lower convolutions' own equations, which place each edge.
 
 Their maps are too large to be read. But δ follows from the δ that was read above, through the
-candidates' own gates, and then each change is linear in the candidates' maps.
+candidates' own gates and with a correction at each layer. Each change is then linear in the
+candidates' maps.
 """
 
 import torch
 from torch import Tensor
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from attacks.feature_maps.equation import as_rows, solve_deltas, undo_adam_scaling
+from attacks.feature_maps.backward import backpropagate
+from attacks.feature_maps.equation import as_rows, undo_adam_scaling
+from attacks.feature_maps.fitting.correction import corrected_deltas
 from attacks.feature_maps.fitting.matching import SoftNetwork
-from attacks.feature_maps.layers import MapLayer, Reader, backpropagate, is_bottleneck
+from attacks.feature_maps.layers import MapLayer, Reader, is_bottleneck
 from attacks.feature_maps.moments import channel_metric
 from attacks.feature_maps.reading.descend import Reading
 from attacks.feature_maps.tuning import Tuning
@@ -21,8 +24,8 @@ WHITENING_REFRESH = 60  # and of the whitening
 # Under each side's moments, after SGD (False) and after Adam (True), which adds white noise.
 RIDGE = {False: 0.1, True: 1.0}
 MOST_ROWS = 3000  # places that the moments are taken from
-DELTA_PULL = 0.1  # towards its guess, when δ is solved again
-MOST_FILLED = 0.7  # it is solved again if the patches fill no more of the row space than this
+MOST_FILLED = 0.7  # of the row space: from here on, an equation's own δ takes no correction from it
+MOST_CORRECTED = 3.0  # and past this, the change says too little of δ to correct it at all
 EQUATION_WEIGHT = 0.074  # of its log misfit, for each root of its number of weights
 LEAST_MISFIT = 0.3  # a small equation can be fitted too well, and must not then outweigh the rest
 FIRM_LOAD = 3.0  # up to which an equation holds the maps by itself
@@ -133,55 +136,71 @@ def scaled_deltas(
 class Equations:
     """The equations of every convolution that reads these `layers`.
 
-    δ is `known` at or above the last of them.
+    δ is `known` at the last of them, and above it if a shortcut goes round it. `corrected` holds
+    the best δ so far at each layer's first reader.
     """
 
     def __init__(
         self, soft: SoftNetwork, known: dict[Reader, Tensor], layers: list[MapLayer], adaptive: bool
     ) -> None:
-        self.soft, self.known, self.layers, self.adaptive = soft, known, layers, adaptive
+        self.soft, self.known, self.layers, self.adaptive = soft, dict(known), layers, adaptive
         self.readers = [
             (index, each) for index, layer in enumerate(layers) for each in layer.readers
         ]
-        self.deltas: list[Tensor] = []
+        self.corrected = dict(known)
+        self.deltas: dict[Reader, Tensor] = {}  # that each reader's own equation is fitted with
         self.equations: list[_Equation] = []
 
-    def _passed(self, x: Tensor, each: list[slice], wanted: list[Reader]) -> dict[Reader, Tensor]:
-        """δ at the wanted readers, passed down from where it is known through the gates of x."""
-        missing = [reader for reader in wanted if reader not in self.known]
-        rows = [
-            backpropagate(
-                self.soft.network, x[part], {}, {k: v[part] for k, v in self.known.items()}, missing
-            )
-            for part in (each if missing else ())
-        ]
-        found = self.known | dict(
-            zip(missing, map(torch.cat, zip(*rows, strict=True)), strict=True)
-        )
-        return {reader: _channels_last(found[reader]) for reader in wanted}
+    def _change(self, reader: Reader, maps: Tensor, deltas: Tensor) -> Tensor:
+        """The reader's change, as SGD would have made it."""
+        return undo_adam_scaling(reader, maps, deltas, False) if self.adaptive else reader.change
+
+    def _correct(self, reader: Reader, maps: Tensor, guess: Tensor, gates: Tensor) -> Tensor:
+        """Correct a reader's δ for the layers below, and note the δ for its own equation.
+
+        That one takes less of the correction as the row space fills, since δ could then make up
+        for any error in the maps, and would hold them where they are.
+        """
+        corrected = corrected_deltas(reader, self._change(reader, maps, guess), maps, guess, gates)
+        share = max(0.0, 1 - reader.filled(len(maps)) / MOST_FILLED)
+        self.deltas[reader] = guess.lerp(corrected, share)
+        if reader in self.known:
+            self.known[reader] = self.deltas[reader]
+        return corrected
 
     @torch.no_grad()
-    def _refresh(self, x: Tensor, maps: list[list[Tensor]], each: list[slice], anew: bool) -> None:
-        """Update δ from the images x; and, if `anew`, each equation's whitening too."""
-        passed = self._passed(x, each, [reader for _, reader in self.readers])
-        self.deltas, last = list(passed.values()), self.layers[-1].readers[0]
-        if last not in self.known:  # fixed now, while the images still have the maps above it
-            self.known = {last: passed[last]}
+    def _pass_down(self, x: Tensor, maps: dict[Reader, Tensor]) -> None:
+        """Update δ through the gates of the images x, and correct it at each layer on the way."""
+        self.deltas = {}
+        firsts = [layer.readers[0] for layer in self.layers]
+        stops = {*self.known, *(each for each in firsts if each.filled(len(x)) <= MOST_CORRECTED)}
+
+        def revise(reader: Reader, reached: Tensor, gates: Tensor) -> Tensor:
+            deltas = self.known.get(reader, reached)
+            if reader in maps:
+                deltas = self._correct(reader, maps[reader], deltas, gates)
+            self.corrected[reader] = deltas
+            return deltas
+
+        rest = [reader for reader in maps if reader not in stops]
+        passed = backpropagate(self.soft.network, x, {}, stops, revise, rest)
+        for reader, deltas in zip(rest, passed, strict=True):
+            self.deltas[reader] = self.corrected[reader] = deltas
+            if reader.filled(len(x)) < MOST_FILLED:  # a shortcut's convolution
+                self._correct(reader, maps[reader], deltas, torch.ones_like(deltas))
+        self.deltas = {reader: _channels_last(each) for reader, each in self.deltas.items()}
+
+    @torch.no_grad()
+    def _refresh(self, x: Tensor, by_layer: list[list[Tensor]], anew: bool) -> None:
+        """Update δ from the images x and their maps; and, if `anew`, the whitening too."""
+        whole = [torch.cat(parts) for parts in by_layer]
+        maps = {reader: whole[index] for index, reader in self.readers}
+        self._pass_down(x, maps)
         if anew:
             self.equations = []
-        for number, (index, reader) in enumerate(self.readers):
-            solvable = len(x) * reader.places < MOST_FILLED * reader.change[0].numel()
-            if not (anew or solvable):
-                continue
-            own = torch.cat(maps[index])
-            deltas = self.deltas[number]
-            change = reader.change
-            change = undo_adam_scaling(reader, own, deltas, False) if self.adaptive else change
-            if solvable:
-                deltas = self.deltas[number] = solve_deltas(reader, change, own, deltas, DELTA_PULL)
-                if reader in self.known:
-                    self.known[reader] = deltas
-            if anew:
+            for reader, own in maps.items():
+                deltas = self.deltas[reader]
+                change = self._change(reader, own, deltas)
                 self.equations.append(_Equation(reader, change, own, deltas, RIDGE[self.adaptive]))
 
     @property
@@ -194,12 +213,10 @@ class Equations:
         by_part = [self.soft.maps(images[part], self.layers) for part in each]
         maps = [list(layer) for layer in zip(*by_part, strict=True)]
         if step % DELTA_REFRESH == 0:
-            self._refresh(images.detach(), maps, each, step % WHITENING_REFRESH == 0)
+            self._refresh(images.detach(), maps, step % WHITENING_REFRESH == 0)
         total = images.new_zeros(())
-        for (index, _), equation, deltas in zip(
-            self.readers, self.equations, self.deltas, strict=True
-        ):
-            slopes = equation.slopes(maps[index], [deltas[part] for part in each])
+        for (index, reader), equation in zip(self.readers, self.equations, strict=True):
+            slopes = equation.slopes(maps[index], [self.deltas[reader][part] for part in each])
             for own, slope in zip(maps[index], slopes, strict=True):
                 total = total + (own * slope).sum()
         return total

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from attacks.feature_maps.backward import backpropagate
 from attacks.feature_maps.equation import solve_deltas, solve_maps, undo_adam_scaling
-from attacks.feature_maps.layers import MapLayer, Reader, backpropagate, is_bottleneck
+from attacks.feature_maps.layers import MapLayer, Reader, is_bottleneck
 from attacks.feature_maps.reading.row_space import undo_tap_scaling
 from attacks.network.gates import Stop, run_with_relus
 
@@ -54,7 +55,7 @@ def descend_layers(
     for layer in layers:
         readers, changes = layer.readers, [reader.change for reader in layer.readers]
         if known:
-            guesses = backpropagate(network, x, gates, known, readers)
+            guesses = backpropagate(network, x, gates, known, lambda at, *_: known[at], readers)
             sizes = layer.typical.square().mean((0, 2, 3), keepdim=True).sqrt()
             maps = (sizes + sizes.mean() / 2).expand(len(x), *layer.shape)
         else:
