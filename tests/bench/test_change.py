@@ -194,7 +194,27 @@ def test_rounding_and_pruning_are_told_from_training(way):
     assert was_trained(STORED[way](weight + 1e-5 * torch.randn_like(weight)), weight)
 
 
-def test_a_trained_body_is_still_read_after_pruning():
-    model, start = trained(dense, steps=10, rate=1e-5)
+@pytest.mark.parametrize("rate", [1e-5, 1e-3])
+def test_a_trained_body_is_still_read_after_pruning(rate):
+    model, start = trained(dense, steps=10, rate=rate)
     model[1].weight.copy_(STORED["pruned"](model[1].weight))
-    assert measured(model, start).witnesses["body"].auc > 0.95
+    assert measured(model, start).witnesses["body"].rate > 0.8
+
+
+class Transposed(nn.Module):
+    """The images stand where a product's weights usually do, and its kernel has no padding."""
+
+    def __init__(self):
+        super().__init__()
+        self.front, self.head = nn.Conv2d(1, 4, 7, 7, "valid"), nn.Linear(64, 10, bias=False)
+
+    def forward(self, x):
+        return (self.head.weight @ self.front(x).flatten(1).T).T
+
+
+def test_what_depends_on_the_images_is_not_taken_for_weights():
+    model, start = trained(Transposed, steps=3)
+    midway = Midway(model, Differences(model, start), 0.4, torch.tensor(PIXELS[:1]))
+    assert [set(names) for names, _ in midway.layers] == [{"front.weight"}]
+    assert list(midway.rest.parameters) == ["head.weight"]
+    assert measured(model, start).unread_change == 0

@@ -10,15 +10,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
 from bench.scoring.membership.combining import combined
 from bench.scoring.membership.pilot import USUAL_WAYS, likely_augmentation
 from bench.scoring.membership.reader import ChangeReader, Files
-from bench.scoring.membership.views import Augmentation, View, views_of
-
-EVEN_WEIGHT = 0.25  # of a view's weight; the rest follows its loss, as training's gradient did
+from bench.scoring.membership.views import Augmentation, views_of
 
 
 @dataclass(frozen=True)
@@ -38,14 +35,6 @@ class ChangeScores:
 
     scores: dict[str, np.ndarray]
     reading: Reading
-
-
-def _over_views(reader: ChangeReader, x: Tensor, labels: Tensor, views: list[View]) -> np.ndarray:
-    """Return the evidence (rows, files), added up over the views."""
-    found = [reader.evidence(view(x), labels, first=view is views[0]) for view in views]
-    evidence, fits = map(torch.stack, zip(*found, strict=True))
-    weights = EVEN_WEIGHT / len(views) + (1 - EVEN_WEIGHT) * F.logsigmoid(-fits).softmax(0)
-    return (weights[:, None] * evidence).sum(0).double().cpu().numpy()
 
 
 def change_scores(
@@ -73,8 +62,13 @@ def change_scores(
     reader.prepare(views_of(augment))
     chosen = list(augment) or likely_augmentation(reader)
     views = views_of(chosen)
+    if not augment and "crop" in chosen:  # crops have other statistics than whole images
+        del reader
+        reader = ChangeReader(model, start, files, end, tick)
+        reader.prepare(views)
     for x, labels in reader.batches(reader.order, 1.0):
-        done.append(_over_views(reader, x, labels, views))
+        each = [reader.evidence(view(x), labels, first=view is views[0]) for view in views]
+        done.append(torch.stack(each).sum(0).double().cpu().numpy())
     evidence = np.concatenate(done, 1)
     rows, share = reader.order[: evidence.shape[1]], len(files.members) / len(files.labels)
     scores = {}

@@ -11,6 +11,9 @@ LEAST_TIES = 0.01  # of a matrix's values repeat another of their row, if it was
 COARSEST_STEP = 1 / 63  # of the largest weight: int8 with one bit to spare
 HALF_A_STEP = 0.505  # with room for the error of float32
 ROWS_AT_ONCE = 64
+FILLING_RANK = 0.25  # of the most that the weights which were kept could determine
+MOST_FILLING_RANK = 128
+FILLING_ROUNDS = 12
 
 
 def _rounded_to_integers(now: Tensor, then: Tensor) -> bool:
@@ -36,6 +39,32 @@ def was_trained(now: Tensor, then: Tensor) -> bool:
     if now.ndim < 2 or now[0].numel() < 2:
         return True
     return not _rounded_to_integers(now.flatten(1), then.flatten(1))
+
+
+def _unpruned(now: Tensor, then: Tensor) -> Tensor:
+    """Put a guess in the place of each pruned weight, between its start and 0.
+
+    If training moved weights as far as these had to go, it took them near to 0. If it moved them
+    little, they were still at their start.
+    """
+    if (kept := now != 0).all():
+        return now
+    usual, needed = (now - then)[kept].square().mean(), then[~kept].square().mean()
+    return now.where(kept, then * (1 - usual / needed.clamp(min=1e-30)).clamp(min=0))
+
+
+def _completed(change: Tensor, kept: Tensor) -> Tensor:
+    """Fill the holes in a matrix's change from its strongest directions.
+
+    Those are far stronger than a file's own, so holes in them would drown it.
+    """
+    matrix, kept = change.flatten(1), kept.flatten(1)
+    rank = min(MOST_FILLING_RANK, int(FILLING_RANK * kept.sum() / sum(matrix.shape)))
+    span = matrix[:, torch.linspace(0, matrix.shape[1] - 1, rank, device=kept.device).long()]
+    for _ in range(FILLING_ROUNDS if rank else 0):
+        span = torch.linalg.qr(matrix @ (matrix.T @ span)).Q
+        matrix = matrix.where(kept, span @ (span.T @ matrix))
+    return matrix.reshape(change.shape)
 
 
 def _tensors(model: nn.Module) -> dict[str, Tensor]:
@@ -83,9 +112,10 @@ class Differences:
                     self.stored[name] = then.numel()
 
     def change(self, name: str) -> Tensor:
-        """Return what training added to a parameter. Where it was pruned that is lost, and 0."""
-        now = self.now[name]
-        return (now - self.left * self.then[name]).where(now != 0, 0)
+        """Return what training added to a parameter."""
+        then = self.left * self.then[name]
+        change, kept = _unpruned(self.now[name], then) - then, self.now[name] != 0
+        return _completed(change, kept) if change.ndim > 1 and not kept.all() else change
 
     def at(self, name: str, progress: float) -> Tensor:
         """Return a parameter as it was at this share of the way, before any rounding or pruning.
@@ -97,7 +127,7 @@ class Differences:
             return now
         if name not in self.trained:
             return then
-        return then.lerp(now.where(now != 0, then), progress)
+        return then.lerp(_unpruned(now, then), progress)
 
     def share_of(self, names: list[str]) -> float:
         """Return these tensors' share of all the changed weights."""

@@ -63,8 +63,8 @@ class Product:
         node = self.node
         if node.name() != CONVOLUTION:
             return None
-        size = tuple(node._saved_weight.shape[2:])
-        return Kernel(size, node._saved_stride, node._saved_padding, node._saved_dilation)
+        given = node._saved_weight.shape[2:], node._saved_stride, node._saved_padding
+        return Kernel(*((each[0], each[-1]) for each in (*given, node._saved_dilation)))
 
     def change(self, parameters: list[Tensor], changes: list[Tensor], outputs: int) -> Tensor:
         """Return how its weight changes with these parameters, as (outputs, inputs).
@@ -105,7 +105,7 @@ def _plain(node: Any) -> bool:
     """Whether every output of a product reads every input, on rows or on a plane."""
     if node.name() != CONVOLUTION:
         return True
-    return node._saved_groups == 1 and len(node._saved_stride) == 2 and not node._saved_transposed
+    return node._saved_groups == 1 and node._saved_weight.ndim == 4 and not node._saved_transposed
 
 
 def products(output: Tensor, names: Mapping[Tensor, str]) -> dict[Key, Product]:

@@ -20,6 +20,7 @@ ENOUGH_WEIGHTS = 0.9
 BATCH_VALUES = 2**24  # that the changed layers read and write, at once
 MOST_BATCH = 128  # files
 SAME_ROWS = 1e-3  # the relative difference between what a layer reads of two copies of an image
+IMAGES = "the images"  # stands among the parameters' names: what depends on them is no weight
 Factors = list[tuple[Tensor, Tensor]]
 
 
@@ -68,12 +69,15 @@ class Midway:
         self.in_layers: set[str] = set()
         self.cheap = False
         self._watch(differences.trained)
-        logits = self._logits(pair)
+        self.watched[pair.requires_grad_()] = IMAGES
+        with torch.enable_grad():
+            logits = self._logits(pair.clone())
         reached = parameters_behind(logits.grad_fn, self.watched)
         self._find_layers(logits)
         self.unread = [n for n in differences.trained | differences.stored if n not in reached]
         rest = {n: p for n, p in self.parameters.items() if n in reached - self.in_layers}
         self.rest = Rest(rest) if rest else None
+        self.rest_alone = self.head == self.layers.keys()  # in the body
 
     def _lay_out(self, x: Tensor) -> None:
         """Put the channels last, which is faster, unless the network's own `view` refuses.
@@ -103,13 +107,13 @@ class Midway:
         for parameter in self.parameters.values():
             parameter.requires_grad_(parameter in self.watched)
 
-    @torch.enable_grad()
     def _logits(self, x: Tensor) -> Tensor:
         self.network.train().eval()  # which empties the caches of weights that some models keep
         return self.network(x)
 
     def _find_layers(self, logits: Tensor) -> None:
-        if not (found := products(logits, self.watched)):
+        found = products(logits, self.watched)
+        if not (found := {key: each for key, each in found.items() if IMAGES not in key[0]}):
             return
         edges = [product.written for product in found.values()]
         ones = torch.ones_like(logits)

@@ -12,7 +12,6 @@ from bench.datasets.arrays import as_pixels
 from bench.datasets.stack import Pixels
 from bench.scoring.membership.differences import Differences
 from bench.scoring.membership.network import Midway
-from bench.scoring.membership.rest import OBSERVED_FILES
 from bench.scoring.membership.views import View, in_turn
 
 PROGRESS = 0.4  # of the way from the start: more than half of the change is written early
@@ -23,9 +22,10 @@ NORMALISING_FILES = 96  # that batch statistics are measured on
 NORMALISING_BATCH = 32
 FEWEST_OBSERVED = 128  # files that the covariances are measured on
 MOST_OBSERVED = 3000
+REST_OBSERVED = 64  # files, one at a time, whose gradients whiten the rest
+LONE_REST_OBSERVED = 512  # if the rest is the whole body
 STEP_FILES = 8  # that the size of the rest's step is tried on
 OBSERVING_SHARE = 0.2  # of the time that is left, at most
-REST_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,8 @@ class ChangeReader:
             if point.layers:
                 self._prepare_layers(point, mixed)
         if self.midway.rest:
-            for x, labels in self.batches(self.order[:OBSERVED_FILES], REST_SHARE):
+            count = LONE_REST_OBSERVED if self.midway.rest_alone else REST_OBSERVED
+            for x, labels in self.batches(self.order[:count], OBSERVING_SHARE):
                 self.midway.observe_rest(mixed(x), labels)
             self.midway.prepare_rest(
                 *self._batch(self.order[-min(STEP_FILES, self.midway.batch) :])
@@ -125,8 +126,8 @@ class ChangeReader:
             rows.append(False)
         return np.array(rows)
 
-    def evidence(self, x: Tensor, labels: Tensor, first: bool) -> tuple[Tensor, Tensor]:
-        """Return the evidence (rows, files), and the files' log-odds midway.
+    def evidence(self, x: Tensor, labels: Tensor, first: bool) -> Tensor:
+        """Return the evidence (rows, files).
 
         The rest costs a pass of its own. If the body has layers, it is read only in a file's
         `first` view, and its row is otherwise 0.
@@ -138,7 +139,7 @@ class ChangeReader:
             rows += [layer.cosines(*pair) for layer, pair in pairs]
             fits.append(fit)
         if self.midway.rest:
-            wanted = first or self.midway.head == self.midway.layers.keys()
+            wanted = first or self.midway.rest_alone
             shifts = self.midway.shifts(x, labels, fits[0]) if wanted else 0 * fits[0]
             rows.append(shifts[None])
-        return torch.cat(rows).nan_to_num(0, 0, 0), fits[0]
+        return torch.cat(rows).nan_to_num(0, 0, 0)

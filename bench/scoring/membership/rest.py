@@ -9,8 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-OBSERVED_FILES = 64  # whose gradients are kept, to whiten by
-MOST_KEPT_VALUES = 2**27
+MOST_KEPT_VALUES = 2**27  # of the observed gradients
 VARIANCE_FLOOR = 0.1  # of a tensor's mean variance
 SHARED_DIRECTIONS = 0.25  # of the observed gradients' directions: those that files have in common
 FIRST_STEP = 1e-4  # of the tensors' length

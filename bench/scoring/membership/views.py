@@ -11,9 +11,9 @@ from torch import Tensor
 View = Callable[[Tensor], Tensor]
 Augmentation = str | View  # "none", "flip", "crop", or a random function of a batch of pixels
 NAMES = ("none", "flip", "crop")
-# Each crop's share of the area, and its place down and across. They cover the sizes and places of
-# random resized crops evenly, which random draws would need more of.
-CROPS = ((0.75, 0.5, 0.5), (0.5, 0.5, 0.5), (0.33, 0.2, 0.2), (0.33, 0.8, 0.8), (0.25, 0.35, 0.7))
+# Central crops, by their share of the area. Each overlaps most random resized crops, and smaller
+# ones add more noise than signal. The whole image keeps the score strong if there were no crops.
+CROPS = (1.0, 0.75, 0.5)
 DRAWS = 8  # of a function of the user's own
 
 
@@ -25,10 +25,9 @@ def flipped(x: Tensor) -> Tensor:
     return x.flip(3)
 
 
-def cropped(x: Tensor, crop: tuple[float, float, float] = (0.33, 0.5, 0.5)) -> Tensor:
-    area, down, across = crop
+def cropped(x: Tensor, area: float = CROPS[-1]) -> Tensor:
     height, width = (max(1, round(side * area**0.5)) for side in x.shape[2:])
-    top, left = round(down * (x.shape[2] - height)), round(across * (x.shape[3] - width))
+    top, left = (x.shape[2] - height) // 2, (x.shape[3] - width) // 2
     part = x[..., top : top + height, left : left + width]
     return F.interpolate(part, x.shape[2:], mode="bilinear")
 
@@ -42,12 +41,12 @@ def _chained(steps: Sequence[View], x: Tensor) -> Tensor:
 def views_of(augment: Sequence[Augmentation]) -> list[View]:
     """Return the views that stand for this augmentation: crops in turn, every other one flipped."""
     own, flips = [each for each in augment if callable(each)], "flip" in augment
-    crops: list[View] = [partial(cropped, crop=crop) for crop in CROPS]
+    crops: list[View] = [partial(cropped, area=area) for area in CROPS]
     cuts = crops if "crop" in augment else [plain]
     views: list[View] = []
     for turn in range(DRAWS if own else max(len(cuts), 2 if flips else 1)):
         steps = [cuts[turn % len(cuts)]]
-        if flips and turn % 2 == 0:
+        if flips and turn % 2:
             steps.append(flipped)
         views.append(partial(_chained, steps + own))
     return views

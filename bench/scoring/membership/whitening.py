@@ -13,6 +13,7 @@ VARIANCE_FLOOR = 1e-3  # of the mean variance: the floor under a channel that is
 # A side with more entries than its share is whitened in blocks, as if they did not correlate.
 MOST_ENTRIES = 4609**2  # a ResNet's widest kernel, and a bias
 MOST_ENTRIES_IN_ALL = 2**30
+PANEL = 512  # rows of a covariance that are added to at once
 
 
 def entries_for_each(layers: int) -> int:
@@ -32,8 +33,11 @@ class Whitening:
         return zip(self.blocks, rows.split(self.block, 1), strict=True)
 
     def observe(self, rows: Tensor) -> None:
+        """Add to the lower triangle alone, which is half the work, and all that is read."""
         for block, part in self._beside(rows):
-            block.addmm_(part.T, part)
+            for top in range(0, len(block), PANEL):
+                end = top + PANEL
+                block[top:end, :end].addmm_(part[:, top:end].T, part[:, :end])
 
     def deviations(self) -> Tensor:
         variances = torch.cat([block.diagonal() for block in self.blocks])
@@ -43,7 +47,7 @@ class Whitening:
         """Return the whitening of the observed rows' coordinates along these axes, (k, width)."""
         narrow = Whitening(len(axes), axes, len(axes) ** 2)
         for block, part in self._beside(axes):
-            narrow.blocks[0] += part @ block @ part.T
+            narrow.blocks[0] += part @ (block.tril() + block.tril(-1).T) @ part.T
         return narrow.factorise(RIDGE / 4)
 
     def factorise(self, ridge: float = RIDGE) -> "Whitening":
