@@ -129,6 +129,10 @@ class Differences:
             return then
         return then.lerp(_unpruned(now, then), progress)
 
+    @property
+    def mostly_trained(self) -> bool:
+        return 2 * sum(self.trained.values()) > sum(now.numel() for now in self.now.values())
+
     def share_of(self, names: list[str]) -> float:
         """Return these tensors' share of all the changed weights."""
         sizes = self.trained | self.stored

@@ -17,7 +17,7 @@ from bench.scoring.membership.whitening import entries_for_each
 # their own, up to this share of the weights. The others cost the most, and remember the least.
 CHEAP_MULTIPLICATIONS = 3e8
 ENOUGH_WEIGHTS = 0.9
-BATCH_VALUES = 2**24  # that the changed layers read and write, at once
+BATCH_BYTES = 2**28  # that a forward pass keeps for the backward one
 MOST_BATCH = 128  # files
 SAME_ROWS = 1e-3  # the relative difference between what a layer reads of two copies of an image
 IMAGES = "the images"  # stands among the parameters' names: what depends on them is no weight
@@ -68,33 +68,18 @@ class Midway:
         self.head: set[Key] = set()
         self.in_layers: set[str] = set()
         self.cheap = False
-        self._watch(differences.trained)
-        self.watched[pair.requires_grad_()] = IMAGES
-        with torch.enable_grad():
-            logits = self._logits(pair.clone())
+        logits, kept = self._trace(pair)
+        self.batch = max(1, min(MOST_BATCH, BATCH_BYTES * len(pair) // kept))
         reached = parameters_behind(logits.grad_fn, self.watched)
         self._find_layers(logits)
         self.unread = [n for n in differences.trained | differences.stored if n not in reached]
-        rest = {n: p for n, p in self.parameters.items() if n in reached - self.in_layers}
+        others = reached - self.in_layers
+        rest = {name: each for name, each in self.parameters.items() if name in others}
         self.rest = Rest(rest) if rest else None
         self.rest_alone = self.head == self.layers.keys()  # in the body
 
     def _lay_out(self, x: Tensor) -> None:
-        """Put the channels last, which is faster, unless the network's own `view` refuses.
-
-        Set `batch` by the size of what the modules write.
-        """
-        sizes: list[int] = []
-
-        def note(module: nn.Module, inputs: object, output: object) -> None:
-            if isinstance(output, Tensor) and list(module.parameters(recurse=False)):
-                sizes.append(output.numel() // len(x))
-
-        hooks = [module.register_forward_hook(note) for module in self.network.modules()]
-        self.network(x)
-        for hook in hooks:
-            hook.remove()
-        self.batch = max(1, min(MOST_BATCH, BATCH_VALUES // (x[0].numel() + sum(sizes))))
+        """Put the channels last, which is faster, unless the network's own `view` refuses."""
         try:
             self.network.to(memory_format=torch.channels_last)(x)  # type: ignore[call-overload]
         except RuntimeError:
@@ -110,6 +95,22 @@ class Midway:
     def _logits(self, x: Tensor) -> Tensor:
         self.network.train().eval()  # which empties the caches of weights that some models keep
         return self.network(x)
+
+    def _trace(self, x: Tensor) -> tuple[Tensor, int]:
+        """Record a pass. Return its logits, and how many bytes it keeps beside the weights."""
+        sizes: dict[int, int] = {}
+
+        def noted(tensor: Tensor) -> Tensor:
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        self._watch(self.differences.trained)
+        self.watched[x.requires_grad_()] = IMAGES
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(noted, lambda t: t):
+            logits = self._logits(x.clone())
+        for parameter in self.parameters.values():
+            sizes.pop(parameter.untyped_storage().data_ptr(), None)
+        return logits, x.nbytes + sum(sizes.values())
 
     def _find_layers(self, logits: Tensor) -> None:
         found = products(logits, self.watched)

@@ -66,7 +66,8 @@ class ChangeReader:
         x = self._batch(self.order[:1])[0]
         self.midway = Midway(model, differences, PROGRESS, x)
         self.points = [self.midway]
-        if differences.moved > MOVED_FAR or differences.moved and self.midway.cheap:
+        small = self.midway.cheap and differences.mostly_trained  # frozen layers cost too
+        if differences.moved > MOVED_FAR or differences.moved and small:
             self.points.append(Midway(model, differences, 0.0, x))
             self.points[1].rest = None
 
