@@ -137,7 +137,7 @@ class Equations:
     """The equations of every convolution that reads these `layers`.
 
     δ is `known` at the last of them, and above it if a shortcut goes round it. `corrected` holds
-    the best δ so far at each layer's first reader.
+    each reader's best δ so far.
     """
 
     def __init__(
@@ -190,10 +190,15 @@ class Equations:
                 self._correct(reader, maps[reader], deltas, torch.ones_like(deltas))
         self.deltas = {reader: _channels_last(each) for reader, each in self.deltas.items()}
 
+    def _maps(self, x: Tensor, each: list[slice]) -> list[list[Tensor]]:
+        """The maps of the images x, by layer and then by part."""
+        by_part = [self.soft.maps(x[part], self.layers) for part in each]
+        return [list(layer) for layer in zip(*by_part, strict=True)]
+
     @torch.no_grad()
-    def _refresh(self, x: Tensor, by_layer: list[list[Tensor]], anew: bool) -> None:
-        """Update δ from the images x and their maps; and, if `anew`, the whitening too."""
-        whole = [torch.cat(parts) for parts in by_layer]
+    def _refresh(self, x: Tensor, each: list[slice], anew: bool) -> None:
+        """Update δ from the images x; and, if `anew`, each equation's whitening too."""
+        whole = [torch.cat(parts) for parts in self._maps(x, each)]
         maps = {reader: whole[index] for index, reader in self.readers}
         self._pass_down(x, maps)
         if anew:
@@ -210,10 +215,9 @@ class Equations:
 
     def loss(self, images: Tensor, each: list[slice], step: int) -> Tensor:
         """A scalar whose gradient is that of the equations' misfit. Its value means nothing."""
-        by_part = [self.soft.maps(images[part], self.layers) for part in each]
-        maps = [list(layer) for layer in zip(*by_part, strict=True)]
-        if step % DELTA_REFRESH == 0:
-            self._refresh(images.detach(), maps, step % WHITENING_REFRESH == 0)
+        if step % DELTA_REFRESH == 0:  # first, so that its graph and the maps' are not held at once
+            self._refresh(images.detach(), each, step % WHITENING_REFRESH == 0)
+        maps = self._maps(images, each)
         total = images.new_zeros(())
         for (index, reader), equation in zip(self.readers, self.equations, strict=True):
             slopes = equation.slopes(maps[index], [self.deltas[reader][part] for part in each])
