@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[2]
 PUBLISHED = ROOT / "results/published"
 PROTOCOL = ROOT / "bench/grids/published/standard-1/leaderboard.parquet"
 BASELINES = ["model-inversion", "weight-rows", "mean-image", "prior-only"]
+VERDICTS = ("leaks", "inconclusive", "nothing-found")
 TOLERATED = 0.05  # the default of `audit --tolerate`
 FINE_TUNED = {
     "sgd-16": "ResNet-18, 224 pixels",
@@ -260,14 +261,25 @@ def shadows() -> Table:
     ]
 
 
-def verdicts(kind: str, down: str, across: str) -> Table:
-    """How many audits of one kind said `leaks`, `inconclusive` and `nothing-found`."""
-    rows = read_csv("verdicts")
+def rewritten() -> Table:
+    """How many audits gave each of VERDICTS, for each way of writing and for all."""
+    rows = read_csv("rewritten").query("truth != 'not shown to leak'")
     table = []
-    for name, own in rows[rows.kind == kind].groupby(down, sort=False):
-        row: dict[str, object] = {down: name}
+    for way, own in [*rows.groupby("way", sort=False), ("all", rows)]:
+        row: dict[str, object] = {"written as": way}
+        for truth, said in own.groupby("truth", sort=False).verdict:
+            row[truth] = ", ".join(str((said == word).sum()) for word in VERDICTS)
+        table.append(row)
+    return table
+
+
+def verdicts() -> Table:
+    """The same counts for simulated scores."""
+    table = []
+    for truth, own in read_csv("verdicts").groupby("truth", sort=False):
+        row: dict[str, object] = {"truth": truth}
         for each in own.to_dict("records"):
-            row[each[across]] = f"{each['leaks']}, {each['inconclusive']}, {each['nothing-found']}"
+            row[each["condition"]] = ", ".join(str(each[word]) for word in VERDICTS)
         table.append(row)
     return table
 
@@ -305,8 +317,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     "remedies": remedies,
     "exposure": exposure,
     "shadows": shadows,
-    "verdicts-audited": partial(verdicts, "audits", down="condition", across="truth"),
-    "verdicts-simulated": partial(verdicts, "simulated", down="truth", across="condition"),
+    "rewritten": rewritten,
+    "verdicts-simulated": verdicts,
     "audit-sizes": audit_sizes,
     "speed": partial(as_it_is, "speed"),
 }

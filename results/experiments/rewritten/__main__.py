@@ -88,7 +88,7 @@ def main() -> None:
     for name in ("table", "digits", "photographs"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--first-seed", type=int, default=2000)
-    parser.add_argument("--models", type=int, default=20)
+    parser.add_argument("--models", type=int, default=11)
     parser.add_argument("--time-limit", type=float, default=120, help="of each audit, in seconds")
     args = parser.parse_args()
     warnings.simplefilter("ignore")  # of the ONNX exporter
