@@ -86,7 +86,8 @@ def _accept(most: float, request: AuditRequest) -> Step:
 
 
 def _audit_again(codes: set[str], request: AuditRequest) -> Step:
-    words, changed = [], {}
+    words = []
+    changed: dict[str, Any] = {}
     for phrase, options, answered in CHANGES:
         if codes & answered:
             words.append(phrase)
