@@ -7,7 +7,7 @@ Here hᵢ is what the layer read, δᵢ is the margin's gradient at its output, 
 solver finds that space, unmixes it into single samples, and refines them against the equation.
 
     case.py          what a solver is given, and the facts by which one is chosen
-    change.py        the left side, and whether Adam wrote it
+    change.py        the left side, and its spectrum
     signal.py        δ, through gates that are made soft
     equation.py      the equation's residual; two_sided.py whitens it further
     frequencies.py   a cleaner row space for images; pruned_rank.py limits it for pruned weights

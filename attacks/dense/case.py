@@ -7,16 +7,16 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from attacks.dense.change import trained_adaptively, trained_change
+from attacks.dense.change import trained_change
 from attacks.dense.ground import ground_column
 from attacks.dense.two_sided import FADED_DIRECTIONS
 from attacks.interface import Target
+from attacks.network.start import ROUNDING_CHANGE, trained_adaptively
 from attacks.network.structure import DenseLayer, first_flat_layer, only_head_tuned
 from attacks.numerics.rowspace import RowSpace, row_space
 from attacks.options import Effort, KktOptions
 from attacks.priors.edges import coherence
 
-ROUNDING_CHANGE = 1e-5  # of the weights' norm: a smaller change is only rounding
 # Directions for each independent pixel in use; a larger span also holds strokes that are sparser
 # than any image.
 UNMIXABLE_PER_PIXEL = 0.75
@@ -99,7 +99,8 @@ class Case:
     @cached_property
     def trained_by_adam(self) -> bool:
         """Whether an optimiser like Adam made the change. It needs the start."""
-        return trained_adaptively(self.target, self.change)
+        assert self.target.initial_model
+        return trained_adaptively(self.target.model, self.target.initial_model)
 
     @cached_property
     def ground(self) -> Tensor | None:

@@ -1,4 +1,4 @@
-"""What training wrote into a dense layer, and what kind of optimiser wrote it."""
+"""What training wrote into a dense layer, and its spectrum."""
 
 import torch
 from torch import Tensor
@@ -7,10 +7,6 @@ from attacks.interface import Target
 from attacks.network.structure import DenseLayer
 from attacks.numerics.rowspace import RowSpace
 
-# Adam moves all matrices alike, to within this factor; SGD moves the last one ten times as far as a
-# wide one.
-ADAM_STRIDE_RATIO = 4.0
-SGD_GROWTH_RATIO = 4.0  # SGD adds as much to each layer's squared norm, to within this factor
 KNEE_REACH = 1.4  # a bend is measured between places this factor before and after it
 LEAST_BEND = 0.1  # in logarithms
 
@@ -27,25 +23,6 @@ def trained_change(target: Target, dense: DenseLayer) -> tuple[Tensor, Tensor | 
         key: (value - start.get(key, 0)).detach() for key, value in dense.layer.named_parameters()
     }
     return change["weight"], change.get("bias")
-
-
-def _stride(change: Tensor) -> float:
-    """How far the weights moved: the 90th percentile of the change's sizes."""
-    sizes = change.detach().abs().flatten()
-    return float(sizes.kthvalue(max(1, int(0.9 * len(sizes)))).values)
-
-
-def trained_adaptively(target: Target, change: Tensor) -> bool:
-    """Whether each weight's steps were divided by its gradient's size, as Adam's are."""
-    assert target.initial_model
-    pairs = zip(target.model.parameters(), target.initial_model.parameters(), strict=True)
-    matrices = [(now, then) for now, then in pairs if now.ndim > 1 and then.any()]
-    if len(matrices) < 2 or max(_stride(a - b) for a, b in matrices) >= ADAM_STRIDE_RATIO * _stride(
-        change
-    ):
-        return False
-    growth = torch.stack([now.square().sum() - then.square().sum() for now, then in matrices])
-    return not bool(growth.max() < SGD_GROWTH_RATIO * growth.min())
 
 
 class ChangeSpectrum:

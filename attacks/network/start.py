@@ -11,6 +11,11 @@ from attacks.interface import Target
 MOST_ROWS = 1024
 # Of the directions, by round: training wrote least in these.
 QUIET_SHARES = (0.25, 0.25, 0.1, 0.02, 0.02)
+ROUNDING_CHANGE = 1e-5  # of the weights' norm: a smaller change is only rounding
+# Adam moves every matrix about as far, and few weights much further than the rest. Each pair is
+# the most that the matrices' strides then differ by, and the longest tail that goes with it.
+ADAM_LIMITS = ((1.6, 7.0), (5.0, 2.5))
+MOST_SAMPLED = 50_000  # weights of a matrix, for its quantiles
 
 
 def share_left(trained: Tensor, start: Tensor) -> float:
@@ -56,3 +61,30 @@ def move_back(model: nn.Module, start: nn.Module, share: float) -> None:
     """Put the model's weights at this share of the way from their start."""
     for now, then in zip(model.parameters(), start.parameters(), strict=True):
         now.lerp_(then, 1 - share)
+
+
+def changed_matrices(model: nn.Module, start: nn.Module) -> dict[str, tuple[Tensor, Tensor]]:
+    """Each weight matrix or kernel that training moved, by name: as it is, and as it began."""
+    pairs = zip(model.named_parameters(), start.parameters(), strict=True)
+    return {
+        name: (now, then)
+        for (name, now), then in pairs
+        if now.ndim > 1 and (now - then).norm() > ROUNDING_CHANGE * now.norm()
+    }
+
+
+@torch.no_grad()
+def trained_adaptively(model: nn.Module, start: nn.Module) -> bool:
+    """Whether each weight's steps were divided by its gradient's size, as Adam's are."""
+    strides, tails = [], []
+    for now, then in changed_matrices(model, start).values():
+        if then.any():  # a start that was not found is all zeros
+            sizes = (now - then).abs().flatten()[:: now.numel() // MOST_SAMPLED | 1].float()
+            usual, stride, longest = sizes.quantile(sizes.new_tensor([0.75, 0.99, 0.995]))
+            strides.append(stride)
+            tails.append(longest / usual)
+    if not strides:
+        return False
+    spread, tail = max(strides) / min(strides), torch.stack(tails).median()
+    limits = ADAM_LIMITS if len(strides) > 1 else ADAM_LIMITS[1:]
+    return any(spread < widest and tail < longest for widest, longest in limits)

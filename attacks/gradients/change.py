@@ -1,0 +1,105 @@
+"""One weight matrix's change, and how alike a predicted change is to it."""
+
+import torch
+from torch import Tensor
+
+MOST_WEIGHTS = 2**21  # of one matrix are compared: further rows cost time, and say the same
+WHITENING = 0.25  # the power of the singular values that each side is divided by
+WHITENING_FLOOR = 0.04  # of the largest singular value; weaker directions are mostly noise
+FAINTEST_DIRECTION = 1e-4  # of the largest: a fainter one is rounding
+SIZE_FLOOR = 0.1  # of the mean square, which keeps an idle row or column from being blown up
+LEAST_DECAY_SHARE = 0.1  # of the change's energy: chance explains less than this
+
+
+def evened(matrix: Tensor, axis: int) -> Tensor:
+    """The matrix over its root mean square along that axis, as Adam scales a gradient."""
+    energy = matrix.square().mean(axis, keepdim=True)
+    return matrix * (energy + SIZE_FLOOR * energy.mean() + 1e-30).rsqrt()
+
+
+def without_adams_decay(change: Tensor, start: Tensor) -> Tensor:
+    """The change, less each row's and column's own multiple of the start and of its signs.
+
+    Adam scales an L2 penalty along with the gradient. So idle weights shrink at full speed, busy
+    ones hardly do, and no single α describes the decay.
+    """
+    rest = change
+    for pattern in (start, start.sign()):
+        for axis in (1, 0):
+            energy = pattern.square().sum(axis, keepdim=True).clamp(min=1e-30)
+            rest = rest - pattern * (rest * pattern).sum(axis, keepdim=True) / energy
+    by_chance = 2 / len(change) + 2 / change.shape[1]
+    explained = 1 - rest.square().sum() / change.square().sum()
+    return rest if explained > LEAST_DECAY_SHARE + by_chance else change
+
+
+class LayerChange:
+    """A matrix's change (outputs, inputs), of norm 1, and its singular value decomposition.
+
+    `adaptive` says that an optimiser like Adam made the change. `strength` holds its singular
+    values, and the columns of `inputs` are its directions among the layer's inputs.
+    """
+
+    def __init__(self, trained: Tensor, start: Tensor, adaptive: bool) -> None:
+        self.adaptive = adaptive
+        rows = max(1, MOST_WEIGHTS // start[0].numel())
+        start = start.detach().flatten(1)[:rows]
+        change = trained.detach().flatten(1)[:rows] - start
+        if adaptive:
+            change = without_adams_decay(change, start)
+        self.change = change / change.norm().clamp(min=1e-30)
+        wide = self.change if len(change) <= change.shape[1] else self.change.T
+        energy, short_side = torch.linalg.eigh((wide @ wide.T).double())
+        self.strength = energy.flip(0).clamp(min=1e-30).sqrt().float()
+        rank = int((self.strength > FAINTEST_DIRECTION * self.strength[0]).sum())
+        short_side = short_side.flip(1)[:, :rank].float()
+        long_side = wide.T @ short_side / self.strength[:rank]
+        sides = (short_side, long_side) if wide is self.change else (long_side, short_side)
+        self.outputs, self.inputs = sides
+
+
+class Likeness:
+    """The cosine of a predicted change with a true one, both whitened in `rank` directions.
+
+    A few strong directions hold what all the images share, and the weak ones tell them apart.
+    """
+
+    def __init__(self, true: LayerChange, rank: int) -> None:
+        self._adaptive, self._rows = true.adaptive, len(true.change)
+        self._outputs, self._inputs = true.outputs[:, :rank], true.inputs[:, :rank]
+        rank = self._inputs.shape[1]
+        levels = torch.cat([true.strength, true.strength.new_zeros(1)])[: rank + 1]
+        levels = levels / levels[0] + WHITENING_FLOOR
+        self._kept = (levels[:-1] / levels[-1]) ** -WHITENING
+        goal = self.whitened(true.change)
+        self._goal = self.whitened(goal / goal.norm())
+
+    def whitened(self, change: Tensor) -> Tensor:
+        """The change with the true one's strong directions turned down, on both sides."""
+        removed = 1 - self._kept
+        change = change - (self._outputs * removed) @ (self._outputs.T @ change)
+        return change - (change @ self._inputs * removed) @ self._inputs.T
+
+    def _whitened_energy(self, change: Tensor) -> Tensor:
+        """The squared norm of `whitened(change)`, with half the products."""
+        lost = 1 - self._kept.square()
+        by_output = self._outputs.T @ change
+        by_input = change @ self._inputs
+        by_both = by_output @ self._inputs
+        return (
+            change.square().sum()
+            - (by_output.square().sum(1) + by_input.square().sum(0)) @ lost
+            + lost @ by_both.square() @ lost
+        )
+
+    def __call__(self, gradient: Tensor, saturation: Tensor) -> Tensor:
+        """The cosine for this sum of gradients.
+
+        Adam divides each weight's steps by their own size. That is modelled by evening the rows
+        and columns, and then squashing: towards a sign as `saturation` grows.
+        """
+        change = gradient.flatten(1)[: self._rows]
+        if self._adaptive:
+            change = evened(evened(change, 0), 1)
+            change = change * (saturation**-2 + change.square()).rsqrt()
+        return (change * self._goal).sum() * (self._whitened_energy(change) + 1e-30).rsqrt()
