@@ -12,9 +12,10 @@ MOST_ROWS = 1024
 # Of the directions, by round: training wrote least in these.
 QUIET_SHARES = (0.25, 0.25, 0.1, 0.02, 0.02)
 ROUNDING_CHANGE = 1e-5  # of the weights' norm: a smaller change is only rounding
-# Adam moves every matrix about as far, and few weights much further than the rest. Each pair is
-# the most that the matrices' strides then differ by, and the longest tail that goes with it.
-ADAM_LIMITS = ((1.6, 7.0), (5.0, 2.5))
+SGD_GROWTH_RATIO = 4.0  # SGD adds as much to each layer's squared norm, to within this factor
+ADAM_STRIDE_RATIO = 2.5  # Adam moves every matrix as far, to within this factor
+LOOSE_STRIDE_RATIO = 5.0  # or to within this one, where few weights move much further than the rest
+LONGEST_ADAM_TAIL = 2.7  # the longest moves over the usual ones, in that case
 MOST_SAMPLED = 50_000  # weights of a matrix, for its quantiles
 
 
@@ -76,15 +77,20 @@ def changed_matrices(model: nn.Module, start: nn.Module) -> dict[str, tuple[Tens
 @torch.no_grad()
 def trained_adaptively(model: nn.Module, start: nn.Module) -> bool:
     """Whether each weight's steps were divided by its gradient's size, as Adam's are."""
-    strides, tails = [], []
-    for now, then in changed_matrices(model, start).values():
-        if then.any():  # a start that was not found is all zeros
-            sizes = (now - then).abs().flatten()[:: now.numel() // MOST_SAMPLED | 1].float()
-            usual, stride, longest = sizes.quantile(sizes.new_tensor([0.75, 0.99, 0.995]))
-            strides.append(stride)
-            tails.append(longest / usual)
-    if not strides:
+    # A start that was not found is all zeros.
+    matrices = [(now, then) for now, then in changed_matrices(model, start).values() if then.any()]
+    if not matrices:
         return False
-    spread, tail = max(strides) / min(strides), torch.stack(tails).median()
-    limits = ADAM_LIMITS if len(strides) > 1 else ADAM_LIMITS[1:]
-    return any(spread < widest and tail < longest for widest, longest in limits)
+    quantiles = []
+    for now, then in matrices:
+        sizes = (now - then).abs().flatten()[:: now.numel() // MOST_SAMPLED | 1].float()
+        quantiles.append(sizes.quantile(sizes.new_tensor([0.75, 0.99, 0.995])))
+    usual, strides, longest = torch.stack(quantiles).T
+    short_tails = bool((longest / usual).median() < LONGEST_ADAM_TAIL)
+    if len(matrices) == 1:
+        return short_tails
+    growth = torch.stack([now.square().sum() - then.square().sum() for now, then in matrices])
+    if growth.max() < SGD_GROWTH_RATIO * growth.min():
+        return False
+    widest = LOOSE_STRIDE_RATIO if short_tails else ADAM_STRIDE_RATIO
+    return bool(strides.max() < widest * strides.min())
