@@ -26,14 +26,14 @@ Runs = list[tuple[Solver, Case]]
 Plan = Callable[[Solver, Case], Runs]
 
 
-def _with_budget(case: Case, most: int) -> Case:
+def with_budget(case: Case, most: int) -> Case:
     """The case, with room for at most so many candidates."""
     return replace(case, target=replace(case.target, max_candidates=most))
 
 
 def once(solve: Solver, case: Case) -> Runs:
     """One run."""
-    return [(solve, _with_budget(case, MOST_FROM_FEATURES))]
+    return [(solve, with_budget(case, MOST_FROM_FEATURES))]
 
 
 def checking_itself(solve: Solver, case: Case) -> Runs:
@@ -43,7 +43,7 @@ def checking_itself(solve: Solver, case: Case) -> Runs:
 
 def by_guesses_of_n(solve: Solver, case: Case) -> Runs:
     """Two runs, which suppose different numbers of training images."""
-    case = case if case.reads_pixels else _with_budget(case, MOST_FROM_FEATURES)
+    case = case if case.reads_pixels else with_budget(case, MOST_FROM_FEATURES)
     return [(solve, replace(case, coarseness=each)) for each in COARSENESS]
 
 
@@ -59,7 +59,7 @@ def by_restarts(solve: Solver, case: Case) -> Runs:
     rank = image_row_space(case.change, case.target.input_shape, MOST_WITHOUT_START).rank
     count = min(MOST_RESTARTS, max(2, RESTART_WORK // max(1, rank)))
     return [
-        (solve, _with_budget(case, min(MOST_WITHOUT_START, 2 * rank + SPARE_CANDIDATES)))
+        (solve, with_budget(case, min(MOST_WITHOUT_START, 2 * rank + SPARE_CANDIDATES)))
     ] * count
 
 
@@ -67,7 +67,7 @@ def beside_the_span_test(solve: Solver, case: Case) -> Runs:
     """A run of the span test and one of the solver; or, with a known start, `by_guesses_of_n`."""
     if case.start_known:
         return by_guesses_of_n(solve, case)
-    case = _with_budget(
+    case = with_budget(
         case, min(2 * MOST_FROM_FEATURES, 2 * row_space(case.change, MOST_WITHOUT_START).rank + 8)
     )
     return [(partial(span.solve, with_equation=False), case), (solve, case)]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from attacks.auto import repeats
+from attacks.auto import matching, repeats
 from attacks.dense import every_layer, linear, points
 from attacks.dense.case import Case
 from attacks.dense.features import drifting, embeddings, span
@@ -57,14 +57,8 @@ def _reads_points(case: Case) -> bool:
 
 
 def _drifted(case: Case) -> bool:
-    """Whether a hidden dense layer with a known change reads many features, which trained too."""
-    if (
-        not case.start_known
-        or case.reads_pixels
-        or case.head_only
-        or case.unchanged
-        or case.relative_width < 0.5
-    ):
+    """Whether a hidden dense layer with a known change reads features, which trained too."""
+    if not case.start_known or case.reads_pixels or case.head_only or case.unchanged:
         return False
     start = case.dense.layer.weight - case.change
     return bool(start.norm() >= NEGLIGIBLE_START * case.change.norm())
@@ -115,6 +109,14 @@ ROUTES = (
         pictures=False,
     ),
     Route(
+        name="gradients",
+        when="A small network has a known start, and Adam or no hidden dense layer.",
+        why="No one row space holds the images, but their gradients sum to every layer's change.",
+        applies=matching.applies,
+        solve=matching.solve,
+        runs=matching.runs,
+    ),
+    Route(
         name="feature maps",
         when="A backbone has a base; or a known start, and no hidden dense layer.",
         why="A convolution's change is a sum of products of the images' feature maps.",
@@ -142,7 +144,7 @@ ROUTES = (
     ),
     Route(
         name="ink after Adam",
-        when="Adam made a known change to a layer on pixels, with a plain ground.",
+        when="Adam ran long on a known start, and a layer reads pixels with a plain ground.",
         why="Adam's bending is sparser than any image, so a source must also look like ink.",
         applies=lambda case: (
             _known_change_on_pixels(case) and case.trained_by_adam and case.ground is not None
@@ -152,7 +154,7 @@ ROUTES = (
     ),
     Route(
         name="pixels after Adam",
-        when="Adam made any other known change to a layer on pixels.",
+        when="The same, with any other pixels.",
         why="Adam bends the change by a few percent, so only its strongest directions are read.",
         applies=lambda case: _known_change_on_pixels(case) and case.trained_by_adam,
         solve=pixels.solve_after_adam,
@@ -186,7 +188,7 @@ ROUTES = (
     ),
     Route(
         name="drifting features",
-        when="A hidden dense layer with a known change reads many features.",
+        when="A hidden dense layer with a known change reads features.",
         why="The features moved in training, and the earliest weigh most.",
         applies=_drifted,
         solve=drifting.solve,

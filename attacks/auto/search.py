@@ -10,6 +10,7 @@ from attacks.auto.repeats import MOST_WITHOUT_START
 from attacks.auto.routes import nothing_to_read, route_for
 from attacks.auto.survey import Survey
 from attacks.dense.case import Case
+from attacks.gradients.size import within_reach
 from attacks.interface import (
     FoundStart,
     NotApplicable,
@@ -38,11 +39,11 @@ def _start(case: Case) -> FoundStart:
     if target.base_model and case.reads_pixels:
         start, _ = decayed(target.model, target.base_model)
         return FoundStart(start, ("the base was taken for the start",))
-    if not (case.takes_images and case.has_hidden_layer):
+    if not case.takes_images or (target.base_model and not case.head_only):
         return FoundStart(None)
-    if target.base_model and not case.head_only:
+    if not case.has_hidden_layer and (case.head_only or not within_reach(target)):
         return FoundStart(None)
-    if not (case.reads_pixels or case.head_only):
+    if case.has_hidden_layer and not (case.reads_pixels or case.head_only):
         space = row_space(case.change, MOST_WITHOUT_START)
         if space.rank and space.floor < NEGLIGIBLE_START * space.strength[0]:
             return FoundStart(None, ("the start is too small to hide anything",))

@@ -9,6 +9,7 @@ WHITENING_FLOOR = 0.04  # of the largest singular value; weaker directions are m
 FAINTEST_DIRECTION = 1e-4  # of the largest: a fainter one is rounding
 SIZE_FLOOR = 0.1  # of the mean square, which keeps an idle row or column from being blown up
 LEAST_DECAY_SHARE = 0.1  # of the change's energy: chance explains less than this
+MOST_SATURATED_TAIL = 1.45  # see `saturated`
 
 
 def evened(matrix: Tensor, axis: int) -> Tensor:
@@ -17,7 +18,7 @@ def evened(matrix: Tensor, axis: int) -> Tensor:
     return matrix * (energy + SIZE_FLOOR * energy.mean() + 1e-30).rsqrt()
 
 
-def without_adams_decay(change: Tensor, start: Tensor) -> Tensor:
+def _without_adams_decay(change: Tensor, start: Tensor) -> Tensor:
     """The change, less each row's and column's own multiple of the start and of its signs.
 
     Adam scales an L2 penalty along with the gradient. So idle weights shrink at full speed, busy
@@ -33,6 +34,19 @@ def without_adams_decay(change: Tensor, start: Tensor) -> Tensor:
     return rest if explained > LEAST_DECAY_SHARE + by_chance else change
 
 
+def saturated(trained: Tensor, start: Tensor) -> bool:
+    """Whether Adam's change to this matrix is far from a plain sum of gradients.
+
+    Gradients that keep their direction leave little but their signs, and an L2 penalty leaves the
+    start's pattern. The tail E x⁶ · E x² / (E x⁴)² is 1 for signs and 5/3 for normal values.
+    """
+    change = (trained - start).detach()
+    if _without_adams_decay(change, start.detach()) is not change:
+        return True
+    energy = evened(evened(change, 0), 1).square()
+    return bool((energy**3).mean() * energy.mean() < MOST_SATURATED_TAIL * (energy**2).mean() ** 2)
+
+
 class LayerChange:
     """A matrix's change (outputs, inputs), of norm 1, and its singular value decomposition.
 
@@ -46,7 +60,7 @@ class LayerChange:
         start = start.detach().flatten(1)[:rows]
         change = trained.detach().flatten(1)[:rows] - start
         if adaptive:
-            change = without_adams_decay(change, start)
+            change = _without_adams_decay(change, start)
         self.change = change / change.norm().clamp(min=1e-30)
         wide = self.change if len(change) <= change.shape[1] else self.change.T
         energy, short_side = torch.linalg.eigh((wide @ wide.T).double())

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from attacks.gradients.change import LayerChange, Likeness, evened
-from attacks.gradients.size import FEWEST_STEPS, affordable_steps, candidates_for
+from attacks.gradients.size import size_of
 from attacks.gradients.stages import Stage, summed_gradients
 from attacks.interface import Reconstruction, Target
 from attacks.network.margins import balanced_labels, predicted
@@ -100,8 +100,8 @@ def solve(
     }
     hidden = _hidden_layer(target, changes)
     hidden_change = changes.get(f"{hidden}.weight")
-    count = candidates_for(hidden_change.strength if hidden_change else None, coarseness)
-    steps = options.main_steps(max(FEWEST_STEPS, affordable_steps(target, count)))
+    size = size_of(target, hidden_change.strength if hidden_change else None, coarseness)
+    count, steps = size.candidates, options.main_steps(size.steps)
 
     stages = [Stage(model, start, share, list(changes), hidden) for share in STAGES]
     rank = max(FEWEST_WHITENED, WHITENED_PER_CANDIDATE * count)

@@ -28,6 +28,8 @@ LEAST_SURENESS = 1.5  # with signs less sure than this, dozens are wrong
 CONFIRMING_ERRORS = 20.0  # standard errors of agreement with the weights that gave no equation
 MOST_REACH = 24_000_000  # floats searched on either side of the solved layer
 RULE_SLACK = 0.3  # how far, in logarithms, a layer's fitted scale may be from a usual rule's
+GLOROT_GAIN = 2.0  # Glorot's variance is this over the sum of a layer's inputs and outputs
+GLOROT_SLACK = 0.03  # a solved layer within this share of that variance was drawn by that rule
 NORMALISATIONS = (nn.modules.batchnorm._NormBase, nn.LayerNorm, nn.GroupNorm)
 Layer = nn.Linear | nn.Conv1d | nn.Conv2d
 Attempt = tuple[str, Signs, bool, tuple[Precision, ...]]  # the flag reads signs as Box–Muller's
@@ -127,23 +129,24 @@ def _refusal(signs: Signs) -> NotApplicable:
     return NotApplicable(f"cannot rewind: no Mersenne Twister stream has these signs. {cause}")
 
 
+def _fans(weight: Tensor) -> tuple[float, ...]:
+    """What each usual rule divides a variance by: the inputs, the outputs, both, or nothing."""
+    fan_in, fan_out = (weight.numel() / weight.shape[axis] for axis in (0, 1))
+    return fan_in, fan_out, fan_in + fan_out, 1.0
+
+
 def _scale(weight: Tensor, values: Tensor, solved: Tensor, solved_scale: float) -> float:
-    """The factor on `values` that gives this weight's start.
+    """The factor on `values` that gives this weight's start, where `solved` has `solved_scale`.
 
     A small layer's fit is biased by its change. So a usual rule of initialisation, applied to the
     solved layer's scale, is preferred if one comes near.
     """
     fitted = share_left(weight, values)
-    fan_in, fan_out = (
-        [each.numel() / each.shape[axis] for each in (solved, weight)] for axis in (0, 1)
-    )
-    ratios = (
-        fan_in[0] / fan_in[1],
-        fan_out[0] / fan_out[1],
-        (fan_in[0] + fan_out[0]) / (fan_in[1] + fan_out[1]),
-        1.0,
-    )
-    rules = [solved_scale * math.sqrt(ratio) for ratio in ratios]
+    fans = zip(_fans(solved), _fans(weight), strict=True)
+    rules = [solved_scale * math.sqrt(theirs / own) for theirs, own in fans]
+    glorot_gain = float(solved_scale**2 * solved.var() * _fans(solved)[2])
+    if math.isclose(glorot_gain, GLOROT_GAIN, rel_tol=GLOROT_SLACK):
+        rules.insert(0, rules[2])
     near = [rule for rule in rules if fitted > 0 and abs(math.log(rule / fitted)) < RULE_SLACK]
     return near[0] if near and min(weight.flatten(1).shape) < 64 else fitted
 
@@ -164,9 +167,7 @@ def _starts(layers: dict[str, Layer], solved: str, floats: Tensor, place: int) -
             placed[name] = found
     starts = {}
     for name, found in placed.items():
-        own = (
-            scale if name == solved else _scale(weights[name], found.values, weights[solved], scale)
-        )
+        own = scale if name == solved else _scale(weights[name], found.values, first.values, scale)
         starts[f"{name}.weight"] = own * found.values
         if name in biases:
             starts[f"{name}.bias"] = _bias(floats, biases[name], found, own, list(placed.values()))
