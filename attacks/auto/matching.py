@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from attacks.auto.repeats import MOST_FROM_FEATURES, Runs, Solver, with_budget
+from attacks.auto.repeats import Runs, Solver, with_budget
 from attacks.dense.case import Case
 from attacks.dense.features import drifting
 from attacks.dense.pixels import ink_after_adam
@@ -14,6 +14,7 @@ from attacks.interface import Reconstruction, part_of
 from attacks.network.start import changed_matrices
 
 FIRST_CANDIDATES_SHARE = 0.15  # of the progress bar
+MOST_BY_THE_DENSE_LAYER = 120  # candidates: after Adam its solvers may suppose far too many images
 FINER = 0.45  # the `coarseness` of a second run: long training hides how many images there were
 
 
@@ -36,8 +37,9 @@ def applies(case: Case) -> bool:
 
 def _by_the_dense_layer(case: Case) -> Reconstruction:
     """What the hidden dense layer alone gives, after Adam."""
+    case = with_budget(case, MOST_BY_THE_DENSE_LAYER)
     if not case.reads_pixels:
-        return drifting.solve(with_budget(case, MOST_FROM_FEATURES))
+        return drifting.solve(case)
     return pixels.solve_after_adam(case) if case.ground is None else ink_after_adam.solve(case)
 
 

@@ -9,7 +9,7 @@ WHITENING_FLOOR = 0.04  # of the largest singular value; weaker directions are m
 FAINTEST_DIRECTION = 1e-4  # of the largest: a fainter one is rounding
 SIZE_FLOOR = 0.1  # of the mean square, which keeps an idle row or column from being blown up
 LEAST_DECAY_SHARE = 0.1  # of the change's energy: chance explains less than this
-MOST_SATURATED_TAIL = 1.45  # see `saturated`
+MOST_SATURATED_TAIL = 1.5  # see `saturated`
 
 
 def evened(matrix: Tensor, axis: int) -> Tensor:

@@ -12,10 +12,11 @@ MOST_ROWS = 1024
 # Of the directions, by round: training wrote least in these.
 QUIET_SHARES = (0.25, 0.25, 0.1, 0.02, 0.02)
 ROUNDING_CHANGE = 1e-5  # of the weights' norm: a smaller change is only rounding
+HALF_PRECISIONS = (torch.float16, torch.bfloat16)
 SGD_GROWTH_RATIO = 4.0  # SGD adds as much to each layer's squared norm, to within this factor
 ADAM_STRIDE_RATIO = 2.5  # Adam moves every matrix as far, to within this factor
 LOOSE_STRIDE_RATIO = 5.0  # or to within this one, where few weights move much further than the rest
-LONGEST_ADAM_TAIL = 2.7  # the longest moves over the usual ones, in that case
+LONGEST_ADAM_TAIL = 2.5  # the longest moves over the usual ones, in that case
 MOST_SAMPLED = 50_000  # weights of a matrix, for its quantiles
 
 
@@ -64,6 +65,16 @@ def move_back(model: nn.Module, start: nn.Module, share: float) -> None:
         now.lerp_(then, 1 - share)
 
 
+@torch.no_grad()
+def rounded_alike(model: nn.Module, base: nn.Module) -> nn.Module:
+    """A copy of the base, with the model's tensors wherever only half precision parts the two."""
+    base = copy.deepcopy(base)
+    for now, then in zip(model.state_dict().values(), base.state_dict().values(), strict=True):
+        if any(torch.equal(now, then.to(half).to(now.dtype)) for half in HALF_PRECISIONS):
+            then.copy_(now)
+    return base
+
+
 def changed_matrices(model: nn.Module, start: nn.Module) -> dict[str, tuple[Tensor, Tensor]]:
     """Each weight matrix or kernel that training moved, by name: as it is, and as it began."""
     pairs = zip(model.named_parameters(), start.parameters(), strict=True)
@@ -86,11 +97,10 @@ def trained_adaptively(model: nn.Module, start: nn.Module) -> bool:
         sizes = (now - then).abs().flatten()[:: now.numel() // MOST_SAMPLED | 1].float()
         quantiles.append(sizes.quantile(sizes.new_tensor([0.75, 0.99, 0.995])))
     usual, strides, longest = torch.stack(quantiles).T
-    short_tails = bool((longest / usual).median() < LONGEST_ADAM_TAIL)
-    if len(matrices) == 1:
-        return short_tails
+    spread = strides.max() / strides.min()
+    tail = (longest / usual).quantile(0.5, interpolation="higher")
+    if spread < LOOSE_STRIDE_RATIO and tail < LONGEST_ADAM_TAIL:
+        return True
     growth = torch.stack([now.square().sum() - then.square().sum() for now, then in matrices])
-    if growth.max() < SGD_GROWTH_RATIO * growth.min():
-        return False
-    widest = LOOSE_STRIDE_RATIO if short_tails else ADAM_STRIDE_RATIO
-    return bool(strides.max() < widest * strides.min())
+    balanced = len(matrices) == 1 or growth.max() < SGD_GROWTH_RATIO * growth.min()
+    return bool(spread < ADAM_STRIDE_RATIO and not balanced)

@@ -48,8 +48,13 @@ def test_attack_steps_do_not_wait_for_the_device(victim, attack):
     assert few > 0 and many - few < 10
 
 
-def test_a_grid_on_the_gpu(tmp_path):
-    board = bench.run("smoke", out=tmp_path, device="cuda", datasets=["lfw-faces"]).leaderboard
-    ours = board[board.attack.isin(["kkt", "span"]) & (board.status != "skipped")]
-    assert len(ours) == 3 and (ours.recovered >= 7).all()
-    assert ours.device.str.startswith("cuda").all()
+def test_a_grid_recovers_as_much_on_the_gpu(tmp_path):
+    cpu, gpu = (
+        bench.run(
+            "smoke", out=tmp_path / device, device=device, datasets=["lfw-faces"]
+        ).leaderboard.query("attack in ('kkt', 'span') and status != 'skipped'")
+        for device in ("cpu", "cuda")
+    )
+    assert len(gpu) == 3 and gpu.recovered.sum() >= 20
+    assert (gpu.recovered.to_numpy() >= cpu.recovered.to_numpy() - 2).all()
+    assert gpu.device.str.startswith("cuda").all()

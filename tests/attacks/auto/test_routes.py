@@ -56,6 +56,14 @@ def tuned(layers, x, knows=None, adam=False, frozen=0, steps=20):
     return Target(model, tuple(x.shape[1:]), (0.0, 1.0), 2, 99, **known)
 
 
+def unsaturated(layers, x):
+    """The target with every layer moved as far, as by Adam, but along its gradients."""
+    target = tuned(layers, x, "initial")
+    for now, then in zip(target.model.parameters(), target.initial_model.parameters(), strict=True):
+        now.data = then.data + 0.1 * (now - then).data / (now - then).data.std()
+    return target
+
+
 VALUES = 3 * SIDE**2
 MODELS = {
     "kinks": lambda: tuned(head(2), torch.rand(6, 2)),
@@ -63,18 +71,19 @@ MODELS = {
         (*convolution(8, 2), *head(32)), 9 * photographs(4), "base", frozen=3, steps=300
     ),
     "linear head": lambda: tuned((*convolution(8, 2), *lone(32)), photographs(4), "base", frozen=3),
+    "gradients": lambda: tuned(head(VALUES), photographs(4), "initial", adam=True),
     "feature maps": lambda: tuned((tiny_base(), nn.Linear(96, 2)), photographs(3), "base", steps=1),
     "no maps": lambda: tuned((*convolution(8, 2), *lone(32)), photographs(4), "base"),
     "unchanged": lambda: tuned(head(VALUES), photographs(4), "initial", steps=0),
-    "ink after Adam": lambda: tuned(head(SIDE**2), ink(6), "initial", adam=True),
-    "pixels after Adam": lambda: tuned(head(VALUES), photographs(4), "initial", adam=True),
+    "ink after Adam": lambda: unsaturated(head(SIDE**2), ink(6)),
+    "pixels after Adam": lambda: unsaturated(head(VALUES), 4 * photographs(20) - 2),
     "separation": lambda: tuned(head(VALUES, 256), 4 * photographs(44) - 2, "initial"),
     "ink in rounds": lambda: tuned(head(SIDE**2, 256), ink(200), "initial", steps=9),
     "row space": lambda: tuned(head(VALUES), photographs(4), steps=100),
     "drifting features": lambda: tuned(
         (*convolution(4, SIDE), *head(576)), photographs(4), "initial"
     ),
-    "embeddings": lambda: tuned((*convolution(8, 2), *head(32)), photographs(4), "initial"),
+    "embeddings": lambda: tuned((*convolution(8, 2), *head(32)), 9 * photographs(4), steps=300),
     "span": lambda: tuned((*convolution(4, SIDE), *head(576)), photographs(4), steps=100),
     "linear": lambda: tuned(lone(VALUES), photographs(4)),
     "untrained": lambda: tuned((*convolution(32, 1), *lone(32)), photographs(4), steps=0),
@@ -125,7 +134,7 @@ def test_the_other_attacks_keep_to_their_device(attack):
     assert len(off_the_default_device(lambda: attack.reconstruct(target)).candidates)
 
 
-@pytest.mark.parametrize("name", ["pixels after Adam", "drifting features", "span", "feature maps"])
+@pytest.mark.parametrize("name", ["gradients", "drifting features", "span", "feature maps"])
 def test_the_budget_only_cuts_the_list_of_auto(name):
     few, many = (
         steps.attack(Auto(effort="quick", steps=2), replace(target_for(name), max_candidates=most))
@@ -156,6 +165,13 @@ def test_an_mlp_is_read_against_its_base():
     target = tuned(head(VALUES), photographs(4), "base")
     survey = Auto().survey(target)
     assert (survey.route, survey.pictures) == ("row space", True) and survey.start
+
+
+@pytest.mark.parametrize("precision", [torch.float16, torch.bfloat16])
+def test_rounding_a_frozen_backbone_is_not_taken_for_training(precision):
+    target = copy.deepcopy(target_for("linear head"))
+    target.model.to(precision).float()
+    assert Auto().survey(target).route == "linear head"
 
 
 class Excited(nn.Module):

@@ -184,3 +184,13 @@ def test_more_digits_than_unmixing_can_tell_apart(dataset):
     found = bench.attack(trial, {"name": "ntk", "effort": "quick"})
     assert found.diagnostics["path"] == "ink in rounds"
     assert bench.score(trial, found, exposure=False).summary["near_exact"] >= 130
+
+
+@pytest.mark.slow
+def test_a_small_head_that_glorots_rule_drew_gets_its_own_scale():
+    torch.manual_seed(5)
+    start = nn.Sequential(nn.Linear(400, 200), nn.ReLU(), nn.Linear(200, 10))
+    for layer in start[::2]:
+        nn.init.xavier_uniform_(layer.weight)
+    found = rewind(start).model
+    assert torch.allclose(found[2].weight, start[2].weight, atol=1e-3)
