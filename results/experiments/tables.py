@@ -233,6 +233,7 @@ def exposure() -> Table:
         {
             "victim": f"`{victim}`",
             "files, controls": f"{files}, {rows.exposure_controls.max()}",
+            "`--augment`": "given" if rows.told.all() else "not given",
             "seeds": seeds(rows),
             "exposed": percent(rows.exposure_rate),
             "AUC": f"{rows.exposure_auc.mean():.2f}",
@@ -241,6 +242,20 @@ def exposure() -> Table:
             "seconds": f"{rows.core_seconds.mean():.0f}",
         }
         for (victim, files), rows in read_csv("exposure").groupby(["victim", "exposure_files"])
+    ]
+
+
+def families() -> Table:
+    built = read_csv("families").loc[lambda rows: rows.unbuilt.isna()]
+    libraries = built.model.str.partition(":")[0].replace({"hf": "transformers"})
+    return [
+        {
+            "library": library,
+            "families": len(rows),
+            "every changed weight read": (rows.unread_change == 0).sum(),
+            "AUC of 1": (rows.auc == 1).sum(),
+        }
+        for library, rows in built.groupby(libraries)
     ]
 
 
@@ -316,6 +331,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "defences": defences,
     "remedies": remedies,
     "exposure": exposure,
+    "families": families,
     "shadows": shadows,
     "rewritten": rewritten,
     "verdicts-simulated": verdicts,
