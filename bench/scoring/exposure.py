@@ -141,7 +141,7 @@ def exposure(
     top, effective = lower > 1 - FALSE_ALARMS, round(float(1 / (weights @ weights)), 6)
     rate, beaten = float(top[members].mean()), (lower + level)[members] / 2
     ranked = np.sort(scores[members])
-    under = sum(np.searchsorted(ranked, scores[order], side) for side in ("left", "right"))
+    under = ranked.searchsorted(scores[order], "left") + ranked.searchsorted(scores[order], "right")
     strict_rate = float(np.mean(lower[members] > 1 - STRICT_FALSE_ALARMS))
     low, high = _rate_interval(lower[members], effective)
     return Exposure(

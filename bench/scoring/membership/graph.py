@@ -93,7 +93,7 @@ def _behind(last: Any) -> Iterator[Any]:
 
 
 def _named(node: Any, names: Mapping[Tensor, str]) -> str | None:
-    return names.get(getattr(node, "variable", None))
+    return names.get(node.variable) if hasattr(node, "variable") else None
 
 
 def parameters_behind(last: Any, names: Mapping[Tensor, str]) -> frozenset[str]:
