@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from results.experiments.sweep import summary
+
 ROOT = Path(__file__).parents[2]
 PUBLISHED = ROOT / "results/published"
 PROTOCOL = ROOT / "bench/grids/published/standard-1/leaderboard.parquet"
@@ -327,6 +329,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     "decoys": decoys,
     "fine-tuned": fine_tuned,
     "from-scratch": from_scratch,
+    "sweep": lambda: summary.by_kind(read_csv("sweep")),
+    "sweep-headline": lambda: summary.headline(read_csv("sweep")),
     "paper": paper,
     "ablation": ablation,
     "race": race,
