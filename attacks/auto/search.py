@@ -23,7 +23,7 @@ from attacks.network.margins import predicted
 from attacks.network.start import decayed, with_decay
 from attacks.numerics.rowspace import row_space
 from attacks.options import Effort
-from attacks.rewinding.search import rewind, rewind_head
+from attacks.rewinding.search import large_enough, rewind, rewind_head
 
 # A noise floor under this share of the top singular value is not worth rewinding.
 NEGLIGIBLE_START = 2e-4
@@ -41,9 +41,10 @@ def _start(case: Case) -> FoundStart:
         return FoundStart(start, ("the base was taken for the start",))
     if not case.takes_images or (target.base_model and not case.head_only):
         return FoundStart(None)
-    if not case.has_hidden_layer and (case.head_only or not within_reach(target)):
-        return FoundStart(None)
-    if case.has_hidden_layer and not (case.reads_pixels or case.head_only):
+    if not case.has_hidden_layer:
+        if case.head_only or not (large_enough(target.model) and within_reach(target)):
+            return FoundStart(None)
+    elif not (case.reads_pixels or case.head_only):
         space = row_space(case.change, MOST_WITHOUT_START)
         if space.rank and space.floor < NEGLIGIBLE_START * space.strength[0]:
             return FoundStart(None, ("the start is too small to hide anything",))

@@ -20,7 +20,7 @@ def uniform(floats: Tensor) -> Tensor:
 def box_muller(floats: Tensor) -> Tensor:
     """The values that `normal_` makes of the floats.
 
-    It draws a last, partial block again from later floats. That is left at 0 here.
+    It draws a last, partial block again from later floats, so that is 0 until `drawn_at` fills it.
     """
     whole = len(floats) // BLOCK * BLOCK
     first, second = floats[:whole].view(-1, 2, BLOCK // 2).unbind(1)

@@ -67,7 +67,11 @@ def drawn_at(floats: Tensor, place: int, tensor: Tensor, draw: str, wrap: float 
     """The tensor's start, if this rule drew it at this place. `wrap` is found if not given."""
     own = floats[place : place + tensor.numel()]
     wrap = wrap or (_wrap(own, tensor.flatten()) if draw == "uniform" else 1.0)
-    return Placed(place, draw, DRAWS[draw](own * (own < wrap)).view_as(tensor), wrap)
+    values = DRAWS[draw](own * (own < wrap))
+    again = floats[place + len(own) :][:BLOCK]
+    if draw == "normal" and len(own) % BLOCK and len(own) > BLOCK == len(again):
+        values[-BLOCK:] = DRAWS[draw](again)  # PyTorch draws a ragged last block once more
+    return Placed(place, draw, values.view_as(tensor), wrap)
 
 
 def best_at(floats: Tensor, places: list[int], tensor: Tensor, least: float) -> Placed | None:

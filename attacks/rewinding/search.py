@@ -63,6 +63,12 @@ class Rewound:
         return text
 
 
+def large_enough(model: nn.Module) -> bool:
+    """Whether any layer has the weights that rewinding takes."""
+    layers = (each for each in model.modules() if isinstance(each, Layer))
+    return any(layer.weight.numel() >= FEWEST_WEIGHTS for layer in layers)
+
+
 def _attempts(weights: dict[str, Tensor]) -> list[Attempt]:
     """The layers and signs to try, the most promising first.
 
@@ -147,7 +153,9 @@ def _scale(weight: Tensor, values: Tensor, solved: Tensor, solved_scale: float) 
     glorot_gain = float(solved_scale**2 * solved.var() * _fans(solved)[2])
     if math.isclose(glorot_gain, GLOROT_GAIN, rel_tol=GLOROT_SLACK):
         rules.insert(0, rules[2])
-    near = [rule for rule in rules if fitted > 0 and abs(math.log(rule / fitted)) < RULE_SLACK]
+    unexplained = float((weight - fitted * values).norm() / weight.norm())
+    slack = min(RULE_SLACK, unexplained)  # a layer that hardly moved has hardly any bias
+    near = [rule for rule in rules if fitted > 0 and abs(math.log(rule / fitted)) < slack]
     return near[0] if near and min(weight.flatten(1).shape) < 64 else fitted
 
 

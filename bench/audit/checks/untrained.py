@@ -41,9 +41,13 @@ def _is_as_initialised(model: nn.Module) -> bool:
 
 
 def _equals(model: nn.Module, start: nn.Module) -> bool:
-    """Whether the model is its start. A rewound start has 0 for a tensor that was not found."""
+    """Whether the model is its start.
+
+    A rewound start has 0 for a tensor that was not found, and 1 for a scale that began at 0.
+    """
     pairs = zip(model.parameters(), start.parameters(), strict=True)
-    return all((now - then).norm() <= ROUNDING * now.norm() for now, then in pairs if then.any())
+    known = [(now, then) for now, then in pairs if then.any() and now.any()]
+    return all((now - then).norm() <= ROUNDING * now.norm() for now, then in known)
 
 
 @torch.no_grad()
