@@ -1,5 +1,7 @@
 """What training wrote into a dense layer, and its spectrum."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -14,15 +16,11 @@ LEAST_BEND = 0.1  # in logarithms
 def trained_change(target: Target, dense: DenseLayer) -> tuple[Tensor, Tensor | None]:
     """The equation's left side: the layer's weight and bias, less their known start, if any."""
     name = next(name for name, module in target.model.named_modules() if module is dense.layer)
-    start = (
-        dict(target.initial_model.get_submodule(name).named_parameters())
-        if target.initial_model
-        else {}
-    )
-    change = {
-        key: (value - start.get(key, 0)).detach() for key, value in dense.layer.named_parameters()
-    }
-    return change["weight"], change.get("bias")
+    weight, bias = dense.layer.weight, dense.layer.bias
+    if target.initial_model:
+        start: Any = target.initial_model.get_submodule(name)
+        weight, bias = weight - start.weight, None if bias is None else bias - start.bias
+    return weight.detach(), None if bias is None else bias.detach()
 
 
 class ChangeSpectrum:

@@ -75,7 +75,7 @@ class _DistortedSpace:
 
     def __init__(self, weight: Tensor, coarseness: float) -> None:
         change = ChangeSpectrum(weight, coarseness)
-        self.rank = rank = min(change.above(DISTORTION), len(change.strength) - 1)
+        self.rank = rank = max(1, min(change.above(DISTORTION), len(change.strength) - 1))
         noise = (change.strength[rank:, None] * change.basis[rank:]).norm(dim=0)
         self.noise = noise / noise.max().clamp(min=1e-30) + PIXEL_NOISE_FLOOR
         change = ChangeSpectrum(weight / self.noise, coarseness)

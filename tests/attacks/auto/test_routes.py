@@ -174,6 +174,20 @@ def test_rounding_a_frozen_backbone_is_not_taken_for_training(precision):
     assert Auto().survey(target).route == "linear head"
 
 
+def normed(width):
+    first = nn.utils.parametrizations.weight_norm(nn.Linear(width, 20))
+    return nn.Flatten(), first, nn.ReLU(), nn.Linear(20, 2)
+
+
+@pytest.mark.parametrize("adam", [False, True])
+@pytest.mark.parametrize("layers", [normed, lambda width: head(width, hidden=1)])
+def test_a_parametrised_layer_and_a_lone_neuron_give_candidates(layers, adam):
+    torch.manual_seed(0)
+    target = tuned(layers(VALUES), photographs(4), "initial", adam=adam)
+    candidates = steps.attack(Auto(effort="quick", steps=2), target).candidates
+    assert len(candidates) and candidates.isfinite().all()
+
+
 class Excited(nn.Module):
     def __init__(self):
         super().__init__()
