@@ -12,10 +12,10 @@ from bench.audit.spelling import as_a_command
 BACKBONE = "facebook/dinov2-small"
 PRIVATE_HEAD = (
     f"This freezes {BACKBONE}, and trains only a last layer on it, by DP-SGD at ε = 4. On our 120 "
-    "photographs it exposed 2.5% of the files at an accuracy of 81%, where a tuned ResNet-18 "
+    "photographs it exposed 1.3% of the files at an accuracy of 79%, where a tuned ResNet-18 "
     "exposed 100% at 85%. That accuracy is this backbone's: on a frozen ResNet-18 it was 56%. "
-    "So few files seldom settle a pass, and it cleared on 1 of 5 seeds; with 1,000 CIFAR-10 images "
-    "it cleared on 5 of 5. Freezing alone is not enough, since a plain head exposed 84%. "
+    "So few files seldom settle a pass, and it cleared on 0 of 5 seeds; with 1,000 CIFAR-10 images "
+    "it cleared on 5 of 5. Freezing alone is not enough, since a plain head exposed 85%. "
     'It needs: pip install "trainrecon[hf,dp]".'
 )
 PRIVATE_TRAINING = (
