@@ -14,7 +14,7 @@ from attacks.network.structure import TYPICAL_CONTRAST, dense_layer, typical_inp
 from attacks.numerics.descent import annealed, minimise
 from attacks.numerics.ranking import best_first
 from attacks.options import SearchOptions
-from attacks.priors.canvas import pink
+from attacks.priors.canvas import PinkFilter
 from attacks.priors.edges import TotalVariation
 from attacks.priors.repulsion import log_volume
 
@@ -118,13 +118,14 @@ def solve(
         images[: len(first)], labels[: len(first)] = first, predicted(model(first))
     errors = _Errors(labels, model(images[:1]).shape[1])
     move = torch.zeros_like(images)  # each step is taken here, and then filtered into the images
+    pink = PinkFilter(move, STEP_POWER)
     misfit = layer_weights
 
     def loss(step: int) -> Tensor:
         nonlocal misfit
         if step % KEEP_EVERY == 0:
             target.keep(Reconstruction(images.clamp(0, 1)))
-        x = images + pink(move, STEP_POWER)
+        x = images + pink(move)
         gradients = summed_gradients(stages, x, errors(), annealed(SHARPNESS, step / steps))
         layers = zip(likenesses, gradients, log_saturations.exp(), strict=True)
         misfit = 1 - torch.stack([likeness(*rest) for likeness, *rest in layers])
@@ -139,7 +140,7 @@ def solve(
         return total
 
     def take_step() -> None:
-        images.add_(pink(move, STEP_POWER)).clamp_(0, 1)
+        images.add_(pink(move)).clamp_(0, 1)
         move.zero_()
 
     free = (errors.shared, errors.size, errors.own, log_saturations)

@@ -38,15 +38,14 @@ def _step_cost(target: Target) -> tuple[int, int]:
     return PASSES_PER_STEP * max(1, counter.get_total_flops()), OPERATIONS_PER_WEIGHT * weights
 
 
-def _affordable_candidates(target: Target) -> int:
-    """The most candidates that can have the fewest steps."""
-    each, beside = _step_cost(target)
+def _affordable_candidates(each: int, beside: int) -> int:
+    """The most candidates that can have the fewest steps, at this `_step_cost`."""
     return int((MOST_OPERATIONS / FEWEST_STEPS - beside) / each)
 
 
 def within_reach(target: Target) -> bool:
     """Whether the network is small enough for a search with the fewest candidates."""
-    return _affordable_candidates(target) >= FEWEST_CANDIDATES
+    return _affordable_candidates(*_step_cost(target)) >= FEWEST_CANDIDATES
 
 
 def size_of(target: Target, strength: Tensor | None, coarseness: float) -> Size:
@@ -58,7 +57,7 @@ def size_of(target: Target, strength: Tensor | None, coarseness: float) -> Size:
     if strength is not None:
         wanted = int((strength > NOISE_SHARE * strength.norm()).sum()) + SPARE_CANDIDATES
     wanted = round(min(max(wanted, FEWEST_CANDIDATES), MOST_CANDIDATES) / coarseness)
-    count = max(FEWEST_CANDIDATES, min(wanted, _affordable_candidates(target)))
     each, beside = _step_cost(target)
+    count = max(FEWEST_CANDIDATES, min(wanted, _affordable_candidates(each, beside)))
     steps = int(MOST_OPERATIONS / (count * each + beside))
     return Size(count, min(max(steps, FEWEST_STEPS), USUAL_STEPS))

@@ -67,12 +67,16 @@ def move_back(model: nn.Module, start: nn.Module, share: float) -> None:
 
 @torch.no_grad()
 def rounded_alike(model: nn.Module, base: nn.Module) -> nn.Module:
-    """A copy of the base, with the model's tensors wherever only half precision parts the two."""
-    base = copy.deepcopy(base)
-    for now, then in zip(model.state_dict().values(), base.state_dict().values(), strict=True):
-        if any(torch.equal(now, then.to(half).to(now.dtype)) for half in HALF_PRECISIONS):
-            then.copy_(now)
-    return base
+    """The base, with the model's tensors wherever only half precision parts the two.
+
+    It shares its tensors with those two, since a base can take gigabytes.
+    """
+    tensors = (each.state_dict(keep_vars=True).values() for each in (model, base))
+    shared = {}
+    for now, then in zip(*tensors, strict=True):
+        rounded = any(torch.equal(now, then.to(half).to(now.dtype)) for half in HALF_PRECISIONS)
+        shared[id(then)] = now if rounded else then
+    return copy.deepcopy(base, shared)
 
 
 def changed_matrices(model: nn.Module, start: nn.Module) -> dict[str, tuple[Tensor, Tensor]]:

@@ -6,19 +6,25 @@ from torch import Tensor
 SATURATION = 0.4  # of a canvas's colours, against its brightness
 
 
-def _gain(images: Tensor, power: float) -> Tensor:
-    """The filter 1 / f^power for images of this size, with a mean square of 1."""
-    height, width = images.shape[2:]
-    down = torch.fft.fftfreq(height, device=images.device)
-    across = torch.fft.rfftfreq(width, device=images.device)
-    gain = down[:, None].hypot(across).clamp(min=1 / max(height, width)) ** -power
-    return gain / gain.square().mean().sqrt()
+class PinkFilter:
+    """Gives white noise shaped `like` (m, C, H, W) a spectrum of 1 / f^power, and muted colours."""
 
+    def __init__(self, like: Tensor, power: float) -> None:
+        height, width = like.shape[2:]
+        down = torch.fft.fftfreq(height, device=like.device)
+        across = torch.fft.rfftfreq(width, device=like.device)
+        gain = down[:, None].hypot(across).clamp(min=1 / max(height, width)) ** -power
+        self._gain = gain / gain.square().mean().sqrt()
 
-def pink(white: Tensor, power: float) -> Tensor:
-    """White noise (m, C, H, W) filtered to a spectrum of 1 / f^power, with muted colours."""
-    filtered = torch.fft.irfft2(torch.fft.rfft2(white) * _gain(white, power), white.shape[2:])
-    return torch.lerp(filtered.mean(1, keepdim=True), filtered, SATURATION)
+    def __call__(self, white: Tensor) -> Tensor:
+        pink = torch.fft.irfft2(torch.fft.rfft2(white) * self._gain, white.shape[2:])
+        return torch.lerp(pink.mean(1, keepdim=True), pink, SATURATION)
+
+    def inverse(self, pink: Tensor) -> Tensor:
+        """The white noise that the filter turns into this."""
+        vivid = torch.lerp(pink.mean(1, keepdim=True), pink, 1 / SATURATION)
+        white: Tensor = torch.fft.irfft2(torch.fft.rfft2(vivid) / self._gain, pink.shape[2:])
+        return white
 
 
 class Canvas:
@@ -29,17 +35,15 @@ class Canvas:
     """
 
     def __init__(self, white: Tensor, power: float = 1.0) -> None:
-        self.white, self.power = white, power
+        self.white, self._pink = white, PinkFilter(white, power)
 
     def add(self, logits: Tensor) -> None:
         """Change `white` so that the logits rise by these (m, C, H, W)."""
-        vivid = torch.lerp(logits.mean(1, keepdim=True), logits, 1 / SATURATION)
-        spectrum = torch.fft.rfft2(vivid) / _gain(logits, self.power)
-        self.white += torch.fft.irfft2(spectrum, logits.shape[2:])
+        self.white += self._pink.inverse(logits)
 
     def logits(self) -> Tensor:
         """The images before their sigmoid, (m, C, H, W)."""
-        return pink(self.white, self.power)
+        return self._pink(self.white)
 
     def images(self) -> Tensor:
         """The images (m, C, H, W), between 0 and 1."""

@@ -69,7 +69,8 @@ def drawn_at(floats: Tensor, place: int, tensor: Tensor, draw: str, wrap: float 
     wrap = wrap or (_wrap(own, tensor.flatten()) if draw == "uniform" else 1.0)
     values = DRAWS[draw](own * (own < wrap))
     again = floats[place + len(own) :][:BLOCK]
-    if draw == "normal" and len(own) % BLOCK and len(own) > BLOCK == len(again):
+    ragged = len(own) > BLOCK and len(own) % BLOCK
+    if draw == "normal" and ragged and len(again) == BLOCK:
         values[-BLOCK:] = DRAWS[draw](again)  # PyTorch draws a ragged last block once more
     return Placed(place, draw, values.view_as(tensor), wrap)
 
